@@ -1,0 +1,133 @@
+//! Requests that have one answer. They travel as JSON.
+//!
+//! Every call can be repeated after an unknown outcome. A listing returns up to
+//! [`MAX_PAGE_ROWS`](crate::limits::MAX_PAGE_ROWS) rows after `after`; a shorter page is the last.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use crate::wire::{Seqs, TopicRef};
+use crate::{
+    BundleInfo, CheckReport, Name, Position, PublisherInfo, RepositoryInfo, Role, SubscriptionInfo,
+    SubscriptionSetting, TopicInfo, TopicListing, TopicSetting,
+};
+
+/// A call that any repository answers, from the catalog. Each variant names its [`Reply`].
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum ClusterCall {
+    /// Founds a cluster on a repository that is waiting for one. `Repositories`.
+    Init,
+    /// `Repositories`.
+    ListRepositories,
+    /// Is everything at full strength or, with `without`, can that repository stop now? `Check`.
+    Check { without: Option<Name> },
+    /// Starts or ends keeping leaders and copies away. `Done`; the moves go on afterwards.
+    Drain { repository: Name, draining: bool },
+    /// `Done`.
+    RemoveRepository { repository: Name },
+    /// The client picks `id`, so that a repeat is not taken for a second topic. `Topic`.
+    AddTopic { name: Name, id: Uuid, replicas: Option<u32>, on: Vec<Name>, settings: Vec<TopicSetting> },
+    /// `Topics`.
+    ListTopics { after: Option<Name> },
+    /// `Done`, also if the topic with this id is already gone.
+    RemoveTopic { topic: TopicRef },
+    /// `Route`. It wakes nothing and needs no quorum for a topic that the repository knows.
+    Locate { topic: TopicRef },
+    /// `Bundle`. It also answers without a quorum.
+    ListMembers { topic: TopicRef },
+    /// `Done` once the catalog holds the wish. `ListMembers` shows when the bundle has followed.
+    ChangeBundle { topic: TopicRef, change: BundleChange },
+    /// Compares the members' content. `Check`.
+    CheckBundle { topic: TopicRef },
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum BundleChange {
+    /// Adds a member, or changes a member's role.
+    Add {
+        repository: Name,
+        role: Role,
+    },
+    Remove {
+        repository: Name,
+    },
+    Lead {
+        repository: Name,
+    },
+    /// Sets the number of voters, and lets placement pick them.
+    Replicas(u32),
+    /// Makes exactly these repositories the voters.
+    On(Vec<Name>),
+}
+
+/// A call that a member of the topic answers. Any other repository passes it on.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum TopicCall {
+    /// `Topic`.
+    Info,
+    /// `Topic`.
+    Edit { settings: Vec<TopicSetting> },
+    /// `Publishers`.
+    ListPublishers { after: Option<Name> },
+    /// `Publishers`, with one row.
+    Publisher { name: Name },
+    /// `Done`.
+    RemovePublisher { name: Name },
+    /// `Subscription`. One that exists with the same filter and mode is left as it is.
+    AddSubscription { name: Name, from: Position, settings: Vec<SubscriptionSetting> },
+    /// `Subscriptions`.
+    ListSubscriptions { after: Option<Name> },
+    /// `Subscription`.
+    Subscription { name: Name },
+    /// `Subscription`.
+    EditSubscription { name: Name, settings: Vec<SubscriptionSetting> },
+    /// Makes `to` the next event, and forgets ACKs, attempts and dead letters. `Subscription`.
+    Seek { name: Name, to: Position },
+    /// `Done`.
+    RemoveSubscription { name: Name },
+    /// `Done`.
+    Ack { name: Name, seqs: Seqs },
+    /// Counts a failed delivery. Without `delay`, the back-off applies. `Done`.
+    Nak { name: Name, seqs: Seqs, delay: Option<Duration> },
+    /// Answered by [`Response::Dead`](crate::wire::Response::Dead). An empty page is the last.
+    ListDead { name: Name, after: u64 },
+    /// Sends these dead letters again, or all of them. `Count`.
+    RetryDead { name: Name, seqs: Option<Seqs> },
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Reply {
+    Done,
+    Count(u64),
+    Repositories(Vec<RepositoryInfo>),
+    Check(CheckReport),
+    Topic(Box<TopicInfo>),
+    Topics(Vec<TopicListing>),
+    Route(Route),
+    Bundle(BundleInfo),
+    Publishers(Vec<PublisherInfo>),
+    Subscription { info: Box<SubscriptionInfo>, created: bool },
+    Subscriptions(Vec<SubscriptionInfo>),
+}
+
+/// Where a topic is, as far as one repository knows.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Route {
+    pub id: Uuid,
+    pub generation: u64,
+    /// Members that are still joining are left out.
+    pub members: Vec<RouteMember>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct RouteMember {
+    pub name: Name,
+    /// Where clients reach it.
+    pub address: String,
+    pub role: Role,
+    /// Whether it leads, or would be asked to.
+    pub leader: bool,
+    pub up: bool,
+}

@@ -1,0 +1,99 @@
+//! The one place that names bincode.
+//!
+//! Bincode does not describe itself: every frame and file carries a version, enums grow only at
+//! their end, and a struct never gains a field within a version.
+
+use std::cell::RefCell;
+
+use bincode::config::{Config, standard};
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+use crate::limits::MAX_FRAME_BYTES;
+
+/// Bincode allocates what a length claims before it reads, so a claim needs a limit. Decoded values
+/// take up to eight times their encoding.
+const MAX_MESSAGE_CLAIM: usize = 16 * MAX_FRAME_BYTES;
+/// Only a checkpoint is larger than any frame, and its checksum is verified first.
+const MAX_FILE_CLAIM: usize = usize::MAX / 2;
+
+fn config<const LIMIT: usize>() -> impl Config {
+    standard().with_limit::<LIMIT>()
+}
+
+/// Bytes that do not hold the expected value.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct DecodeError(String);
+
+pub fn encode<T: Serialize + ?Sized>(value: &T) -> Vec<u8> {
+    let mut out = Vec::new();
+    encode_into(value, &mut out);
+    out
+}
+
+/// Appends the encoding of `value` to `out`.
+pub fn encode_into<T: Serialize + ?Sized>(value: &T, out: &mut Vec<u8>) {
+    bincode::serde::encode_into_std_write(value, out, config::<MAX_FILE_CLAIM>())
+        .expect("our types always encode");
+}
+
+/// Decodes a value that fills `bytes`. Fields marked [`shared`] keep pointing into `bytes`.
+pub fn decode<'a, T: Deserialize<'a>>(bytes: &'a Bytes) -> Result<T, DecodeError> {
+    let outer = SOURCE.replace(bytes.clone());
+    let decoded = if bytes.len() <= MAX_FRAME_BYTES {
+        bincode::serde::borrow_decode_from_slice(bytes, config::<MAX_MESSAGE_CLAIM>())
+    } else {
+        bincode::serde::borrow_decode_from_slice(bytes, config::<MAX_FILE_CLAIM>())
+    };
+    SOURCE.set(outer);
+    match decoded {
+        Ok((value, used)) if used == bytes.len() => Ok(value),
+        Ok((_, used)) => Err(DecodeError(format!("{} bytes are left over", bytes.len() - used))),
+        Err(bincode::error::DecodeError::OtherString(message)) => Err(DecodeError(message)),
+        Err(error) => Err(DecodeError(error.to_string())),
+    }
+}
+
+thread_local! {
+    /// What [`decode`] is reading. Serde has no other way to hand it to a field.
+    static SOURCE: RefCell<Bytes> = const { RefCell::new(Bytes::new()) };
+}
+
+/// For `#[serde(with)]` on a `Bytes` field: decoding shares the input instead of copying it.
+///
+/// A small field then keeps a large input alive. Copy it before keeping it for long.
+pub mod shared {
+    use bytes::Bytes;
+    use serde::{Deserialize, Deserializer, Serializer};
+
+    pub fn serialize<S: Serializer>(bytes: &Bytes, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_bytes(bytes)
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Bytes, D::Error> {
+        let slice = <&[u8]>::deserialize(deserializer)?;
+        Ok(super::SOURCE.with_borrow(|source| {
+            if source.as_ptr_range().contains(&slice.as_ptr()) {
+                source.slice_ref(slice)
+            } else {
+                Bytes::copy_from_slice(slice)
+            }
+        }))
+    }
+}
+
+/// For `#[serde(with)]` on a field that must be able to grow: it is encoded as JSON text.
+pub mod json {
+    use serde::de::{DeserializeOwned, Error as _};
+    use serde::ser::Error as _;
+    use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+    pub fn serialize<T: Serialize, S: Serializer>(value: &T, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_bytes(&serde_json::to_vec(value).map_err(S::Error::custom)?)
+    }
+
+    pub fn deserialize<'de, T: DeserializeOwned, D: Deserializer<'de>>(from: D) -> Result<T, D::Error> {
+        serde_json::from_slice(<&[u8]>::deserialize(from)?).map_err(D::Error::custom)
+    }
+}

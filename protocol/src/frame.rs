@@ -1,0 +1,104 @@
+//! The greeting and the frames that every connection is made of, over any byte stream.
+//!
+//! ```text
+//! greeting = "RSTN"  kind:u8  oldest_version:u16le  newest_version:u16le
+//! frame    = length:u32le  crc32(body):u32le  body
+//! ```
+//!
+//! The caller greets first, and the repository answers with its own greeting. Both then speak the
+//! newest version that they share, or hang up.
+
+use bytes::{Buf, Bytes, BytesMut};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::limits::MAX_FRAME_BYTES;
+use crate::{Code, Failure, codec};
+
+const MAGIC: [u8; 4] = *b"RSTN";
+const OLDEST_VERSION: u16 = 1;
+const NEWEST_VERSION: u16 = 1;
+pub const GREETING_BYTES: usize = 9;
+pub const HEADER_BYTES: usize = 8;
+
+/// Who is calling.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    Client = 1,
+    Peer = 2,
+}
+
+pub fn greeting(kind: Kind) -> [u8; GREETING_BYTES] {
+    let ([m0, m1, m2, m3], [o0, o1], [n0, n1]) =
+        (MAGIC, OLDEST_VERSION.to_le_bytes(), NEWEST_VERSION.to_le_bytes());
+    [m0, m1, m2, m3, kind as u8, o0, o1, n0, n1]
+}
+
+/// Reads the other end's greeting, and returns its kind and the version to speak.
+pub fn negotiate(theirs: &[u8; GREETING_BYTES]) -> Result<(Kind, u16), Failure> {
+    let kind = match (theirs[..4] == MAGIC, theirs[4]) {
+        (true, 1) => Kind::Client,
+        (true, 2) => Kind::Peer,
+        _ => return Err(Code::Protocol.because("the other end does not speak the Restante protocol")),
+    };
+    let oldest = u16::from_le_bytes([theirs[5], theirs[6]]);
+    let newest = u16::from_le_bytes([theirs[7], theirs[8]]);
+    let version = newest.min(NEWEST_VERSION);
+    if version < oldest.max(OLDEST_VERSION) {
+        return Err(Code::Protocol.because(format!(
+            "the other end speaks protocol versions {oldest} to {newest}, and this one \
+             {OLDEST_VERSION} to {NEWEST_VERSION}: upgrade the older of the two"
+        )));
+    }
+    Ok((kind, version))
+}
+
+/// Appends `message` as one frame. Past [`MAX_FRAME_BYTES`] it fails and leaves `out` as it was.
+pub fn encode<T: Serialize>(message: &T, out: &mut Vec<u8>) -> Result<(), Failure> {
+    let start = out.len();
+    out.extend_from_slice(&[0; HEADER_BYTES]);
+    codec::encode_into(message, out);
+    let (header, body) = out[start..].split_at_mut(HEADER_BYTES);
+    let length = body.len();
+    if length > MAX_FRAME_BYTES {
+        out.truncate(start);
+        return Err(oversized(length));
+    }
+    header[..4].copy_from_slice(&(length as u32).to_le_bytes());
+    header[4..].copy_from_slice(&crc32fast::hash(body).to_le_bytes());
+    Ok(())
+}
+
+/// Takes the first whole frame off `buffer`. If there is none yet, it makes room for reading one.
+pub fn decode<T: DeserializeOwned>(buffer: &mut BytesMut) -> Result<Option<T>, Failure> {
+    let Some(body) = take_body(buffer)? else { return Ok(None) };
+    codec::decode(&body)
+        .map(Some)
+        .map_err(|error| Code::Protocol.because(format!("a frame is garbled: {error}")))
+}
+
+fn take_body(buffer: &mut BytesMut) -> Result<Option<Bytes>, Failure> {
+    const LEAST_READ_BYTES: usize = 4096;
+    let Some(mut header) = buffer.get(..HEADER_BYTES) else {
+        buffer.reserve(LEAST_READ_BYTES);
+        return Ok(None);
+    };
+    let (length, checksum) = (header.get_u32_le() as usize, header.get_u32_le());
+    if length > MAX_FRAME_BYTES {
+        return Err(oversized(length));
+    }
+    if buffer.len() < HEADER_BYTES + length {
+        buffer.reserve(HEADER_BYTES + length - buffer.len());
+        return Ok(None);
+    }
+    buffer.advance(HEADER_BYTES);
+    let body = buffer.split_to(length).freeze();
+    if crc32fast::hash(&body) != checksum {
+        return Err(Code::Protocol.because("a frame is garbled: its checksum does not match"));
+    }
+    Ok(Some(body))
+}
+
+fn oversized(length: usize) -> Failure {
+    Code::OverLimit.because(format!("a frame has at most {MAX_FRAME_BYTES} bytes, and this one has {length}"))
+}

@@ -1,0 +1,39 @@
+//! The vocabulary that Restante's clients and repositories share: names, events, settings, reports
+//! and limits. Nothing here does I/O.
+//!
+//! Programs normally reach these types through `restante-client`. The hidden modules are the
+//! encodings. Their bytes are stable, but their Rust items serve only the other Restante crates.
+
+mod event;
+mod failure;
+mod name;
+mod report;
+mod settings;
+mod subject;
+mod time;
+
+pub mod limits;
+
+#[doc(hidden)]
+pub mod batch;
+#[doc(hidden)]
+pub mod call;
+#[doc(hidden)]
+pub mod codec;
+#[doc(hidden)]
+pub mod frame;
+#[doc(hidden)]
+pub mod wire;
+
+pub use event::Event;
+pub use failure::{Code, Failure};
+pub use name::Name;
+pub use report::{
+    BundleInfo, CheckReport, MemberInfo, PublisherInfo, RepositoryInfo, Role, SubscriptionInfo, TopicInfo,
+    TopicListing,
+};
+pub use settings::{
+    OnNak, Position, Rate, SubscriptionSetting, SubscriptionSettings, TopicSetting, TopicSettings,
+};
+pub use subject::{Filter, check_subject, matches_any};
+pub use time::Timestamp;

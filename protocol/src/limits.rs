@@ -1,0 +1,58 @@
+//! The limits that both ends of a connection must agree on, each with its reason.
+
+use std::time::Duration;
+
+const KIB: usize = 1024;
+const MIB: usize = 1024 * KIB;
+
+/// Bytes in the name of a topic, publisher, subscription, repository or zone.
+pub const MAX_NAME_BYTES: usize = 128;
+/// Bytes in a subject or a filter. Subjects are index keys.
+pub const MAX_SUBJECT_BYTES: usize = 1024;
+/// Filters on one subscription or replay. Each is tried on every candidate event.
+pub const MAX_FILTERS: usize = 64;
+/// Headers on one event.
+pub const MAX_HEADERS: usize = 256;
+/// Bytes in all the keys and values of one event's headers.
+pub const MAX_HEADER_BYTES: usize = 64 * KIB;
+/// Bytes in an event's id.
+pub const MAX_ID_BYTES: usize = 256;
+/// Bytes in a payload. An event is held in memory whole, at every hop.
+pub const MAX_PAYLOAD_BYTES: usize = MIB;
+/// The most urgent priority.
+pub const MAX_PRIORITY: u8 = 7;
+
+/// The size at which a client closes a batch. Larger ones gain nothing and delay other topics.
+pub const TARGET_BATCH_BYTES: usize = 256 * KIB;
+/// Bytes in a batch: room for the largest event.
+pub const MAX_BATCH_BYTES: usize = MAX_PAYLOAD_BYTES + 128 * KIB;
+/// Events in a batch. It bounds the work that one batch of empty events can cause.
+pub const MAX_BATCH_EVENTS: u32 = 16_384;
+/// Unconfirmed batches of one publisher. Its row remembers where this many were stored.
+pub const MAX_BATCHES_IN_FLIGHT: usize = 64;
+
+/// Bytes in the body of a frame: a delivery of several batches, or the largest list of ranges.
+pub const MAX_FRAME_BYTES: usize = 4 * MIB;
+/// Open channels on one connection.
+pub const MAX_CHANNELS: usize = 16_384;
+/// Ranges in one ACK or NAK request. A client splits longer lists.
+pub const MAX_SETTLE_RANGES: usize = 16_384;
+/// Unanswered `Settle` requests on one channel.
+pub const MAX_SETTLES_IN_FLIGHT: usize = 16;
+/// Separate ranges of unacknowledged events that one session may hold. Delivery waits beyond it.
+/// A reconnecting client lists them all in one frame.
+pub const MAX_HELD_RANGES: usize = 131_072;
+/// Rows in one page of a listing.
+pub const MAX_PAGE_ROWS: usize = 1000;
+
+/// Voters in a bundle. Every write waits for a majority of them.
+pub const MAX_VOTERS: usize = 9;
+/// Voters and replay members in a bundle. The leader sends every write to each.
+pub const MAX_MEMBERS: usize = 32;
+
+/// How long a topic remembers an anonymous publisher that stores nothing.
+pub const ANONYMOUS_PUBLISHER_IDLE: Duration = Duration::from_secs(60 * 60);
+/// How often a client pings a connection, at least.
+pub const PING_INTERVAL: Duration = Duration::from_secs(1);
+/// How long a repository keeps a connection on which no byte arrives.
+pub const CONNECTION_IDLE: Duration = Duration::from_secs(15);

@@ -1,0 +1,146 @@
+//! Subjects, and the filters that select them. The rules are MQTT's.
+
+use std::fmt;
+use std::str::FromStr;
+
+use serde::{Deserialize, Deserializer, Serialize};
+
+use crate::limits::MAX_SUBJECT_BYTES;
+use crate::{Code, Failure};
+
+/// Checks an event's subject: levels between `/`, with no wildcard and no NUL. It may be empty.
+pub fn check_subject(subject: &str) -> Result<(), Failure> {
+    check_length(subject)?;
+    if subject.bytes().any(|byte| matches!(byte, b'+' | b'#' | 0)) {
+        return Err(Code::Invalid
+            .because(format!("the subject {subject:?} holds '+', '#' or NUL; wildcards belong in filters")));
+    }
+    Ok(())
+}
+
+fn check_length(text: &str) -> Result<(), Failure> {
+    let length = text.len();
+    if length > MAX_SUBJECT_BYTES {
+        return Err(Code::OverLimit
+            .because(format!("a subject has at most {MAX_SUBJECT_BYTES} bytes, and this one has {length}")));
+    }
+    Ok(())
+}
+
+/// A pattern of subjects. `+` stands for one level, and a final `#` for any number, even none.
+///
+/// A filter that begins with a wildcard does not match a subject that begins with `$`.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
+#[serde(transparent)]
+pub struct Filter(Box<str>);
+
+impl Filter {
+    /// Checks `text`.
+    pub fn new(text: &str) -> Result<Self, Failure> {
+        check_length(text)?;
+        let mut levels = text.split('/').peekable();
+        while let Some(level) = levels.next() {
+            let is_wildcard = level == "+" || (level == "#" && levels.peek().is_none());
+            if !is_wildcard && level.contains(['+', '#', '\0']) {
+                return Err(Code::Invalid.because(format!(
+                    "{text:?} is not a valid filter: '+' must be a whole level, '#' must be the whole \
+                     last level, and NUL is not allowed"
+                )));
+            }
+        }
+        Ok(Self(text.into()))
+    }
+
+    /// The filter as text.
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+
+    /// The text that every matching subject begins with.
+    pub fn prefix(&self) -> &str {
+        match self.0.find(['+', '#']) {
+            // `a/#` also matches `a`.
+            Some(at) if self.0[at..].starts_with('#') => &self.0[..at.saturating_sub(1)],
+            Some(at) => &self.0[..at],
+            None => &self.0,
+        }
+    }
+
+    /// Whether `subject` is one of the subjects that this filter selects.
+    pub fn matches(&self, subject: &str) -> bool {
+        if subject.starts_with('$') && self.0.starts_with(['+', '#']) {
+            return false;
+        }
+        let mut levels = subject.split('/');
+        for wanted in self.0.split('/') {
+            if wanted == "#" {
+                return true;
+            }
+            if !levels.next().is_some_and(|level| wanted == "+" || wanted == level) {
+                return false;
+            }
+        }
+        levels.next().is_none()
+    }
+}
+
+/// Whether any of `filters` selects `subject`. No filters at all select everything.
+pub fn matches_any(filters: &[Filter], subject: &str) -> bool {
+    filters.is_empty() || filters.iter().any(|filter| filter.matches(subject))
+}
+
+impl FromStr for Filter {
+    type Err = Failure;
+
+    fn from_str(text: &str) -> Result<Self, Failure> {
+        Self::new(text)
+    }
+}
+
+impl<'de> Deserialize<'de> for Filter {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Self::new(&String::deserialize(deserializer)?).map_err(serde::de::Error::custom)
+    }
+}
+
+impl fmt::Display for Filter {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&self.0)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn filters_match_by_level() {
+        for (filter, subject, expected) in [
+            ("a/b", "a/b", true),
+            ("a/b", "a/b/c", false),
+            ("a/b", "a", false),
+            ("a/+", "a/", true),
+            ("a/+", "a", false),
+            ("a/+/c", "a/b/c", true),
+            ("a/#", "a", true),
+            ("a/#", "ab", false),
+            ("a/#", "a/b/c", true),
+            ("#", "", true),
+            ("+", "", true),
+            ("#", "$sys/x", false),
+            ("$sys/#", "$sys/x", true),
+        ] {
+            let filter = Filter::new(filter).unwrap();
+            assert_eq!(filter.matches(subject), expected, "{filter} on {subject:?}");
+            assert!(!expected || subject.starts_with(filter.prefix()));
+        }
+    }
+
+    #[test]
+    fn misplaced_wildcards_are_refused() {
+        for bad in ["a#", "a/#/b", "a+/b", "a/\0"] {
+            assert_eq!(Filter::new(bad).unwrap_err().code, Code::Invalid, "{bad:?}");
+        }
+        assert_eq!(check_subject("a/+").unwrap_err().code, Code::Invalid);
+    }
+}

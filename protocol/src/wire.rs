@@ -1,0 +1,323 @@
+//! The messages of the native protocol. A frame holds `(channel: u32, Request)` from the client,
+//! or `(channel: u32, Response)` from the repository.
+//!
+//! Channel 0 is the connection's own. The client opens any other by using a fresh number, with a
+//! call or with one of the three opening requests. The repository ends it with [`Response::Reply`],
+//! [`Response::Dead`], [`Response::Closed`] or [`Response::Failed`]. Messages for a channel that
+//! has ended are ignored. `Failed` on channel 0 ends the connection.
+
+use std::ops::Range;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use crate::batch::{Batch, EventHash};
+use crate::call::{ClusterCall, Reply, TopicCall};
+use crate::{Failure, Filter, Name, Position, SubscriptionInfo, SubscriptionSetting, Timestamp, codec};
+
+pub type Channel = u32;
+
+/// Event numbers, as ranges that exclude their end. None is empty, and none holds 0.
+pub type Seqs = Vec<Range<u64>>;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Request {
+    /// The first frame, on channel 0. `Welcome` answers.
+    Hello(#[serde(with = "codec::json")] Hello),
+    /// On channel 0. `Pong` answers with the same number.
+    Ping(u64),
+    Cluster(#[serde(with = "codec::json")] ClusterCall),
+    Topic(TopicRef, #[serde(with = "codec::json")] TopicCall),
+
+    /// Opens a publisher. `PublisherOpened` or `Held` answers.
+    OpenPublisher(OpenPublisher),
+    /// `Published` answers each, in order.
+    Publish(Publish),
+
+    /// Opens a subscription. `Subscribed` or `Held` answers.
+    Subscribe(#[serde(with = "codec::json")] Box<Subscribe>),
+    /// Opens a replay or a nameless subscriber. `Reading` answers.
+    Read(#[serde(with = "codec::json")] Box<Read>),
+    /// Lets the repository send this much more. It sends while both amounts are above zero, never
+    /// more events than allowed, and may overdraw the bytes by one batch. A gap costs nothing.
+    /// Bytes are those of the delivered batches.
+    Credit {
+        events: u32,
+        bytes: u32,
+    },
+    /// `Settled` answers, if it has an id.
+    Settle(Settle),
+    /// The client has dropped every event that it has not reported as taken. The repository takes
+    /// them back, sets the credit to zero, and goes on in the next round.
+    Rewind,
+
+    /// Ends a session cleanly: an anonymous publisher is forgotten, and unacknowledged events are
+    /// handed back without counting an attempt. `Closed` answers, after all earlier answers.
+    Close,
+    /// Ends a session as a broken connection would. Nothing answers.
+    Abandon,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Response {
+    Welcome(#[serde(with = "codec::json")] Welcome),
+    Pong(u64),
+    Reply(#[serde(with = "codec::json")] Reply),
+    Dead(Vec<DeadLetter>),
+    /// The channel ends. For `Unavailable`, `Unknown` and `Storage`, the client opens it again.
+    Failed(Failure),
+    Closed,
+
+    /// Another instance holds, or last held, the session at this epoch. A client that has never
+    /// held it opens again with that epoch, to take over. Any other is fenced. `Closed` follows.
+    Held {
+        epoch: u64,
+    },
+    PublisherOpened(PublisherOpened),
+    Published(Published),
+
+    Subscribed(#[serde(with = "codec::json")] Box<Subscribed>),
+    /// The resolved range of a read, both ends included. It is empty if `to < from`.
+    Reading {
+        from: u64,
+        to: Option<u64>,
+    },
+    Deliver(Deliver),
+    /// This `Settle` and every earlier one is stored on a majority.
+    Settled {
+        id: u64,
+    },
+    /// Asks for a `Rewind`: an overdue event must go first, or another subscriber has room.
+    /// A client that is already past `round` ignores it.
+    Recall {
+        round: u32,
+    },
+    /// Nothing up to the session's end is left to send, as of the `Settle` with id `after`. A
+    /// client that has since sent a NAK or a `Rewind` ignores it, and another will come.
+    End {
+        round: u32,
+        after: u64,
+    },
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Hello {
+    /// Set by a repository that proxies a session, which then is not passed on again.
+    pub proxied: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Welcome {
+    /// `None` while the repository waits to join or found one.
+    pub cluster: Option<Uuid>,
+    pub repository: Name,
+    /// Every repository's name and client address.
+    pub repositories: Vec<(Name, String)>,
+}
+
+/// A topic by name and, once the client has met it, by identity.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct TopicRef {
+    pub name: Name,
+    /// The id and generation from a [`Route`](crate::call::Route). Any other is `TopicGone`.
+    pub known: Option<(Uuid, u64)>,
+}
+
+/// A client's claim on a publisher or an exclusive subscription.
+///
+/// The holder's own claim wins if its `attempt` is newer than the last. Another instance's wins if
+/// it names the current epoch. So a claim that arrives late changes nothing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Claim {
+    pub instance: Uuid,
+    /// Counts this instance's opens, from 1.
+    pub attempt: u64,
+    /// The last epoch that the client has heard of, or 0.
+    pub epoch: u64,
+}
+
+/// If the claim names an epoch and the topic has forgotten the publisher, the answer is `NotFound`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct OpenPublisher {
+    pub topic: TopicRef,
+    /// An anonymous publisher is known by its instance.
+    pub name: Option<Name>,
+    pub claim: Claim,
+}
+
+/// Every batch of an earlier epoch is now decided: those below `next_counter` are stored.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct PublisherOpened {
+    pub epoch: u64,
+    pub next_counter: u64,
+    /// The hash of the event at `next_counter - 1`.
+    pub last_hash: Option<EventHash>,
+    /// Where the batches that were not yet confirmed to the client are stored.
+    pub recent: Vec<Placed>,
+    /// The credit: bytes of batches that may be unanswered. One batch always may.
+    pub window_bytes: u32,
+}
+
+/// Consecutive counters that were stored under consecutive numbers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Placed {
+    pub counter: u64,
+    pub seq: u64,
+    pub count: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Publish {
+    /// The first event's counter. Counters begin at 1.
+    pub counter: u64,
+    /// The client knows the fate of every counter below this.
+    pub confirmed: u64,
+    pub batch: Batch,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Published {
+    /// The batch is on a majority's disks, from this number on.
+    Stored { seq: u64 },
+    /// The event's id is already stored under `seq`, with the same content. Its counter is used up.
+    /// This also answers a batch with an id that is sent again under a used counter.
+    DuplicateId { seq: u64 },
+    /// The event's id is already stored under `seq`, with other content. Its counter is used up.
+    ConflictingId { seq: u64 },
+    /// Nothing is stored: the batch leaves a gap, or overlaps what is stored.
+    Nak { next_counter: u64 },
+    /// Nothing is stored, no counter is used, and sending it again will not help for now.
+    Refused(Failure),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Subscribe {
+    pub topic: TopicRef,
+    pub name: Name,
+    /// Where to start if the subscription has to be made. `None` forbids making it.
+    pub create_from: Option<Position>,
+    /// Applied if it is made. Otherwise the filter and mode, where given, must be the same.
+    pub settings: Vec<SubscriptionSetting>,
+    /// A shared subscription ignores it.
+    pub claim: Claim,
+    /// The last event wanted. The client repeats the resolved number when it reconnects.
+    pub to: Option<Position>,
+    pub resume: Option<Resume>,
+}
+
+/// What a reconnecting client brings along.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Resume {
+    /// From the last `Subscribed`. If it has changed, `holding` is ignored.
+    pub revision: u64,
+    /// Events that the program has taken, with no confirmed ACK or NAK. The session treats them as
+    /// taken just now, and does not send them. The client then repeats its unconfirmed `Settle`s.
+    pub holding: Seqs,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Subscribed {
+    /// 0 for a shared subscription.
+    pub epoch: u64,
+    /// Changes with each seek, which ends running sessions with `Unavailable`. The client then
+    /// forgets what it held, and drops ACKs for it.
+    pub revision: u64,
+    pub created: bool,
+    pub info: SubscriptionInfo,
+    /// The topic's newest event.
+    pub last_seq: u64,
+    /// The resolved `to`.
+    pub to: Option<u64>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Read {
+    pub topic: TopicRef,
+    pub from: Position,
+    /// A replay has an end, which is cut to the newest event. A live subscriber has none.
+    pub to: Option<Position>,
+    pub subjects: Vec<Filter>,
+    /// Whether a member that cannot reach a majority may serve what it has.
+    pub stale: bool,
+    /// Whether `to` is a number from an earlier `Reading`. A member that has less is `Unavailable`.
+    pub resumed: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Deliver {
+    /// The number of `Rewind`s so far. The client drops deliveries of an earlier round.
+    pub round: u32,
+    /// Counts deliveries within the round, from 0. A hole means that one was lost.
+    pub number: u64,
+    pub items: Vec<Item>,
+    /// For a read: every matching event up to this number has now been sent.
+    pub through: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Item {
+    /// `attempt` counts from 1.
+    Events { run: Run, attempt: u32 },
+    /// Retention dropped these. A subscription reports them until they are acknowledged.
+    Gap(Range<u64>),
+}
+
+/// Consecutive events of one stored batch.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Run {
+    pub seq: u64,
+    pub time: Timestamp,
+    pub publisher: Option<Name>,
+    pub counter: u64,
+    pub batch: Batch,
+}
+
+impl Run {
+    pub fn seqs(&self) -> Range<u64> {
+        self.seq..self.seq.saturating_add(self.batch.count().into())
+    }
+
+    /// The part of this run that lies within `seqs`, which may be empty.
+    #[must_use]
+    pub fn slice(&self, seqs: Range<u64>) -> Self {
+        let position = |seq: u64| seq.saturating_sub(self.seq).min(self.batch.count().into());
+        let (start, end) = (position(seqs.start), position(seqs.end));
+        Self {
+            seq: self.seq + start,
+            time: self.time,
+            publisher: self.publisher.clone(),
+            counter: self.counter + start,
+            batch: self.batch.slice(start as u32..end as u32),
+        }
+    }
+}
+
+/// What the program has done since the last `Settle`, applied in the order of the fields.
+///
+/// It holds up to [`MAX_SETTLE_RANGES`](crate::limits::MAX_SETTLE_RANGES) ranges in all.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Settle {
+    /// Rises from 1 within a session. It is 0 exactly when there is no ACK and no NAK, and then
+    /// nothing answers.
+    pub id: u64,
+    /// Handed to the program: the ACK deadline starts, and a crash counts as an attempt. Naming
+    /// an event again extends its deadline. On a subscription with a delivery limit, the client
+    /// writes this to the socket before it hands the event over.
+    pub taken: Seqs,
+    pub acks: Seqs,
+    /// Each with its delay, or `None` for the subscription's back-off. On a subscription that
+    /// blocks, the client follows a NAK with `Rewind`.
+    pub naks: Vec<(Range<u64>, Option<Duration>)>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct DeadLetter {
+    pub seq: u64,
+    pub attempts: u32,
+    /// When it was given up.
+    pub time: Timestamp,
+    /// `None` if retention has dropped the event.
+    pub event: Option<Run>,
+}

@@ -1,0 +1,55 @@
+//! How a repository is started.
+
+use std::path::PathBuf;
+
+use restante_protocol::Name;
+
+use crate::limits::{DEFAULT_CATCH_UP_RATE, DEFAULT_SEGMENT_BYTES};
+
+/// The settings of one repository. None of them affects what a topic's log means.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Config {
+    /// The data directory. It is made if it is missing.
+    pub data: PathBuf,
+    /// Its name in the cluster. By default it is the name that the data directory holds, or else
+    /// one made from the advertised address.
+    pub name: Option<Name>,
+    /// The address for clients and other repositories. Port 0 picks a free one.
+    pub listen: String,
+    /// Where other repositories reach it. By default, the address that it listens on.
+    pub advertise: Option<String>,
+    /// Where clients reach it. By default, the advertised address.
+    pub advertise_client: Option<String>,
+    /// Repositories of the cluster to join. The list may include this one.
+    pub join: Vec<String>,
+    /// Allows an address other than loopback, although anyone who can connect is an admin.
+    pub insecure: bool,
+    /// The failure domain that bundles are spread over.
+    pub zone: Option<Name>,
+    /// Whether it is never given a voter.
+    pub replay_only: bool,
+    /// Bytes a second that it sends to all joining members together.
+    pub catch_up_rate: u64,
+    /// The size at which a segment file is closed.
+    pub segment_bytes: u64,
+}
+
+impl Config {
+    /// A repository on `127.0.0.1:7400` that founds its own cluster if `data` is empty.
+    pub fn new(data: impl Into<PathBuf>) -> Self {
+        Self {
+            data: data.into(),
+            name: None,
+            listen: "127.0.0.1:7400".into(),
+            advertise: None,
+            advertise_client: None,
+            join: Vec::new(),
+            insecure: false,
+            zone: None,
+            replay_only: false,
+            catch_up_rate: DEFAULT_CATCH_UP_RATE,
+            segment_bytes: DEFAULT_SEGMENT_BYTES,
+        }
+    }
+}

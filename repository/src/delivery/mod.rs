@@ -1,0 +1,3 @@
+//! Sessions: publishers, subscribers and reads.
+
+pub(crate) mod channel;

@@ -1,0 +1,70 @@
+//! Everything that a repository takes from its machine: network, wall clock and randomness. The
+//! disk is in `storage`. Monotonic time is tokio's, which a test can pause.
+
+mod tcp;
+
+use std::io;
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use futures_util::future::BoxFuture;
+use parking_lot::Mutex;
+use restante_protocol::Timestamp;
+use tokio::io::{AsyncRead, AsyncWrite};
+use uuid::Uuid;
+
+/// Any two-way byte stream.
+pub(crate) trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
+impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
+pub(crate) type BoxStream = Box<dyn Stream>;
+
+pub(crate) trait Network: Send + Sync {
+    fn connect<'a>(&'a self, address: &'a str) -> BoxFuture<'a, io::Result<BoxStream>>;
+    fn listen<'a>(&'a self, address: &'a str) -> BoxFuture<'a, io::Result<Box<dyn Listener>>>;
+}
+
+pub(crate) trait Listener: Send + Sync {
+    fn accept(&self) -> BoxFuture<'_, io::Result<BoxStream>>;
+    /// The bound address, with the port that the system picked if 0 was asked for.
+    fn address(&self) -> std::net::SocketAddr;
+}
+
+pub(crate) trait Clock: Send + Sync {
+    fn now(&self) -> Timestamp;
+}
+
+struct SystemClock;
+
+impl Clock for SystemClock {
+    fn now(&self) -> Timestamp {
+        SystemTime::now().into()
+    }
+}
+
+#[derive(Clone)]
+pub(crate) struct Host {
+    pub network: Arc<dyn Network>,
+    pub clock: Arc<dyn Clock>,
+    random: Arc<Mutex<fastrand::Rng>>,
+}
+
+impl Host {
+    pub fn new(network: Arc<dyn Network>, clock: Arc<dyn Clock>, seed: u64) -> Self {
+        Self { network, clock, random: Arc::new(Mutex::new(fastrand::Rng::with_seed(seed))) }
+    }
+
+    /// The real machine.
+    pub fn system() -> Self {
+        let (high, low) = Uuid::new_v4().as_u64_pair();
+        Self::new(Arc::new(tcp::Tcp), Arc::new(SystemClock), high ^ low)
+    }
+
+    /// For ids and jitter, not for secrets.
+    pub fn random(&self) -> u64 {
+        self.random.lock().u64(..)
+    }
+
+    pub fn new_uuid(&self) -> Uuid {
+        uuid::Builder::from_random_bytes(self.random.lock().u128(..).to_le_bytes()).into_uuid()
+    }
+}
