@@ -5,6 +5,25 @@ pub(crate) const MIB: usize = 1024 * KIB;
 
 // Storage and index
 
+/// Bytes in the body of a log record: twice the largest frame that can carry one.
+pub(crate) const MAX_RECORD_BYTES: usize = 8 * MIB;
+/// Bytes in the note of a vote file. It shares a page with the vote.
+pub(crate) const MAX_NOTE_BYTES: usize = 2 * KIB;
+/// How far the high-water mark trails the log. Damage to newer writes can pass for a torn tail.
+pub(crate) const MARK_INTERVAL: std::time::Duration = std::time::Duration::from_millis(900);
+/// Rows in a full segment's table. A random read wastes up to this fraction of the segment.
+pub(crate) const SEGMENT_TABLE_ROWS: u64 = 1024;
+/// The fewest bytes between rows of a table, which keeps it a small part of a tiny segment.
+pub(crate) const MIN_TABLE_STRIDE: u64 = 256;
+/// Tables of sealed segments that one log keeps. Another costs two small reads.
+pub(crate) const CACHED_SEGMENT_TABLES: usize = 4;
+/// Durable records that one log keeps in memory: enough for replication and apply under full load.
+pub(crate) const LOG_CACHE_BYTES: usize = 8 * MIB;
+/// The same for all logs together. A log that goes quiet gives its part back.
+pub(crate) const REPOSITORY_CACHE_BYTES: usize = 24 * MIB;
+/// What a log may keep although others have used up the repository's budget.
+pub(crate) const LOG_CACHE_SHARE_BYTES: usize = 16 * KIB;
+
 // Topics and delivery
 
 // Gateway

@@ -1,1 +1,28 @@
-//! The storage module.
+//! The files that hold the truth: the data directory, and each group's log, vote and checkpoints.
+//!
+//! Whatever a call here confirms, or reports as present after opening, is fsynced. A write that a
+//! crash tore is undone. Anything else that fails a check is damage: an error that names the file
+//! and satisfies [`is_damage`], after which nothing is deleted. `docs/formats.md` has the layouts.
+
+mod data_dir;
+mod disk;
+mod envelope;
+mod group;
+mod log;
+#[cfg(test)]
+mod memory;
+mod segment;
+mod system;
+#[cfg(test)]
+mod tests;
+mod vote;
+
+pub(crate) use data_dir::DataDir;
+pub(crate) use disk::{Disk, blocking, is_damage};
+pub(crate) use group::{CheckpointId, Founding, Group, GroupDir};
+pub(crate) use log::{Log, OnDurable};
+#[cfg(test)]
+pub(crate) use memory::MemoryDisk;
+pub(crate) use segment::{Record, RecordId};
+pub(crate) use system::SystemDisk;
+pub(crate) use vote::Vote;

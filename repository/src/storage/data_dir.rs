@@ -1,0 +1,271 @@
+//! The data directory: its lock, its format, the repository's identity and the list of groups.
+//!
+//! Files and group directories appear and vanish by rename. A name that ends in `.tmp` is left over
+//! from a crash, and is removed at the next start.
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
+
+use bytes::Bytes;
+use parking_lot::Mutex;
+
+use super::disk::{Disk, blocking, damage, parent, read_whole};
+use super::envelope::{self, IDENTITY, Kind};
+use super::group::{CATALOG, Founding, Group, GroupDir, TOPICS};
+
+const FORMAT: u64 = 1;
+const FORMAT_PREFIX: &str = "restante data format ";
+const FORMAT_FILE: &str = "format";
+const LOCK_FILE: &str = "lock";
+const IDENTITY_FILE: &str = "identity";
+const TEMPORARY: &str = ".tmp";
+
+/// What all files of one data directory share.
+pub(super) struct Store {
+    pub disk: Arc<dyn Disk>,
+    pub segment_bytes: u64,
+    /// Bytes in the tail caches of all logs.
+    pub cached_bytes: AtomicUsize,
+    salts: Mutex<fastrand::Rng>,
+    temporaries: AtomicU64,
+}
+
+impl Store {
+    pub fn new_salt(&self) -> u32 {
+        self.salts.lock().u32(..)
+    }
+
+    pub fn temporary(&self, path: &Path) -> PathBuf {
+        with_suffix(path, &format!(".{}{TEMPORARY}", self.temporaries.fetch_add(1, Ordering::Relaxed)))
+    }
+
+    /// Gives `file` this content, whole or not at all.
+    pub fn replace(&self, file: &Path, parts: &[&[u8]]) -> io::Result<()> {
+        let (disk, temporary) = (&self.disk, self.temporary(file));
+        disk.create(&temporary)?;
+        let written = disk.write(&temporary, 0, parts, true).and_then(|()| disk.rename(&temporary, file));
+        // A disk that is nearly full needs the room back. If this fails too, the next start removes it.
+        written.inspect_err(|_| drop(disk.remove(&temporary)))?;
+        disk.sync(parent(file))
+    }
+
+    pub fn replace_enveloped(&self, file: &Path, kind: Kind, body: &[u8]) -> io::Result<()> {
+        let (head, checksum) = kind.around(body);
+        self.replace(file, &[&head, body, &checksum])
+    }
+
+    /// Makes the names in `dir` durable, removes what a crash left over, and lists the rest.
+    pub fn tidy(&self, dir: &Path) -> io::Result<Vec<String>> {
+        self.disk.sync(dir)?;
+        let (leftovers, names): (Vec<_>, _) =
+            self.disk.list(dir)?.into_iter().partition(|name| name.ends_with(TEMPORARY));
+        leftovers.iter().try_for_each(|name| self.disk.remove(&dir.join(name)))?;
+        Ok(names)
+    }
+}
+
+fn with_suffix(path: &Path, suffix: &str) -> PathBuf {
+    let mut name = path.as_os_str().to_owned();
+    name.push(suffix);
+    name.into()
+}
+
+/// An open data directory. It is locked until [`DataDir::unlock`], or until its last clone is dropped.
+#[derive(Clone)]
+pub(crate) struct DataDir {
+    path: PathBuf,
+    store: Arc<Store>,
+    lock: Arc<Mutex<Option<Box<dyn Send + Sync>>>>,
+}
+
+impl DataDir {
+    /// Makes or opens the directory. `seed` is a random number, which salts the checksums.
+    pub async fn open(disk: Arc<dyn Disk>, path: &Path, segment_bytes: u64, seed: u64) -> io::Result<Self> {
+        let store = Arc::new(Store {
+            disk: disk.clone(),
+            segment_bytes,
+            cached_bytes: AtomicUsize::new(0),
+            salts: Mutex::new(fastrand::Rng::with_seed(seed)),
+            temporaries: AtomicU64::new(0),
+        });
+        let path = path.to_owned();
+        blocking(&disk, move |disk| {
+            make_dirs(disk, &path)?;
+            refuse_foreign(disk, &path)?;
+            let lock = Arc::new(Mutex::new(Some(lock(disk, &path)?)));
+            check_format(&store, &path)?;
+            store.tidy(&path)?;
+            make_dirs(disk, &path.join(TOPICS))?;
+            store.tidy(&path.join(TOPICS))?;
+            Ok(Self { path, store, lock })
+        })
+        .await
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// Where the indexes belong.
+    pub fn index_path(&self) -> PathBuf {
+        self.path.join("index")
+    }
+
+    /// Lets another repository open the directory. Every log must be closed.
+    pub fn unlock(&self) {
+        self.lock.lock().take();
+    }
+
+    pub async fn free_bytes(&self) -> io::Result<u64> {
+        let path = self.path.clone();
+        blocking(&self.store.disk, move |disk| disk.free_bytes(&path)).await
+    }
+
+    pub async fn read_identity(&self) -> io::Result<Option<Bytes>> {
+        let file = self.path.join(IDENTITY_FILE);
+        blocking(&self.store.disk, move |disk| match read_whole(disk, &file) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+            bytes => IDENTITY.body(&file, &bytes?.into()).map(Some),
+        })
+        .await
+    }
+
+    pub async fn write_identity(&self, identity: Bytes) -> io::Result<()> {
+        let (store, file) = (self.store.clone(), self.path.join(IDENTITY_FILE));
+        blocking(&self.store.disk, move |_| store.replace_enveloped(&file, IDENTITY, &identity)).await
+    }
+
+    /// The groups that have a directory, in order.
+    pub async fn groups(&self) -> io::Result<Vec<Group>> {
+        let path = self.path.clone();
+        blocking(&self.store.disk, move |disk| {
+            let catalog = disk.list(&path)?.iter().any(|name| name == CATALOG).then_some(Group::Catalog);
+            let topics = disk.list(&path.join(TOPICS))?;
+            Ok(catalog.into_iter().chain(topics.iter().filter_map(|name| Group::of_topic(name))).collect())
+        })
+        .await
+    }
+
+    /// The directory of a group that exists.
+    pub fn group(&self, group: Group) -> GroupDir {
+        GroupDir { store: self.store.clone(), path: self.path.join(group.path()) }
+    }
+
+    /// Makes a group's directory, whole or not at all. It fails with `AlreadyExists` if there is one.
+    pub async fn create_group(&self, group: Group, founding: Founding) -> io::Result<GroupDir> {
+        let dir = self.group(group);
+        blocking(&self.store.disk, move |disk| {
+            let temporary = dir.store.temporary(&dir.path);
+            disk.make_dir(&temporary)?;
+            let made =
+                founding.write(&dir.store, &temporary).and_then(|()| disk.rename(&temporary, &dir.path));
+            made.inspect_err(|_| drop(disk.remove(&temporary))).map_err(|error| match error.kind() {
+                io::ErrorKind::DirectoryNotEmpty => io::Error::new(io::ErrorKind::AlreadyExists, error),
+                _ => error,
+            })?;
+            disk.sync(parent(&dir.path))?;
+            Ok(dir)
+        })
+        .await
+    }
+
+    /// Deletes a group's directory, if there is one. Its log must be closed.
+    pub async fn remove_group(&self, group: Group) -> io::Result<()> {
+        let dir = self.group(group);
+        blocking(&self.store.disk, move |disk| {
+            let temporary = dir.store.temporary(&dir.path);
+            match disk.rename(&dir.path, &temporary) {
+                Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error),
+                _ => disk.sync(parent(&dir.path))?,
+            }
+            disk.remove(&temporary)
+        })
+        .await
+    }
+
+    /// Keeps a damaged group's files under a name that is no group's, and returns that name.
+    pub async fn set_aside(&self, group: Group) -> io::Result<PathBuf> {
+        let path = self.group(group).path;
+        blocking(&self.store.disk, move |disk| {
+            let dir = parent(&path);
+            let taken: Vec<_> = disk.list(dir)?.iter().map(|name| dir.join(name)).collect();
+            let mut names = (1..).map(|number| with_suffix(&path, &format!(".damaged-{number}")));
+            let aside = names.find(|name| !taken.contains(name)).expect("the names do not end");
+            disk.rename(&path, &aside)?;
+            disk.sync(dir)?;
+            Ok(aside)
+        })
+        .await
+    }
+}
+
+fn make_dirs(disk: &dyn Disk, dir: &Path) -> io::Result<()> {
+    match disk.make_dir(dir) {
+        Err(error) if error.kind() == io::ErrorKind::AlreadyExists => return Ok(()),
+        Err(error) if error.kind() == io::ErrorKind::NotFound && parent(dir) != dir => {
+            make_dirs(disk, parent(dir))?;
+            // Another repository may be making the same parent.
+            return disk.make_dir(dir).map_or_else(
+                |error| if error.kind() == io::ErrorKind::AlreadyExists { Ok(()) } else { Err(error) },
+                |()| disk.sync(parent(dir)),
+            );
+        }
+        made => made?,
+    }
+    disk.sync(parent(dir))
+}
+
+/// Runs before the lock is taken, so that it leaves nothing in a directory that is not ours.
+fn refuse_foreign(disk: &dyn Disk, dir: &Path) -> io::Result<()> {
+    let names = disk.list(dir)?;
+    if names.iter().any(|name| name == FORMAT_FILE) {
+        return read_format(disk, dir);
+    }
+    let is_harmless = |name: &str| {
+        name == LOCK_FILE
+            || name == "lost+found"
+            || (name.starts_with(FORMAT_FILE) && name.ends_with(TEMPORARY))
+    };
+    match names.iter().find(|name| !is_harmless(name)) {
+        None => Ok(()),
+        Some(name) => Err(io::Error::new(
+            io::ErrorKind::DirectoryNotEmpty,
+            format!(
+                "{dir:?} holds {name:?} and is not a Restante data directory: name an empty or a new one"
+            ),
+        )),
+    }
+}
+
+fn lock(disk: &dyn Disk, dir: &Path) -> io::Result<Box<dyn Send + Sync>> {
+    disk.lock(&dir.join(LOCK_FILE)).map_err(|error| match error.kind() {
+        io::ErrorKind::WouldBlock => io::Error::new(
+            io::ErrorKind::ResourceBusy,
+            format!("the data directory {dir:?} is in use by another repository: stop it, or name another directory"),
+        ),
+        _ => error,
+    })
+}
+
+fn check_format(store: &Store, dir: &Path) -> io::Result<()> {
+    match read_format(&*store.disk, dir) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => {
+            store.replace(&dir.join(FORMAT_FILE), &[format!("{FORMAT_PREFIX}{FORMAT}\n").as_bytes()])
+        }
+        checked => checked,
+    }
+}
+
+fn read_format(disk: &dyn Disk, dir: &Path) -> io::Result<()> {
+    let file = dir.join(FORMAT_FILE);
+    let bytes = read_whole(disk, &file)?;
+    let number =
+        str::from_utf8(&bytes).ok().and_then(|text| text.strip_prefix(FORMAT_PREFIX)?.trim().parse().ok());
+    match number {
+        Some(FORMAT) => Ok(()),
+        Some(found) if found > FORMAT => Err(envelope::newer(dir, found, FORMAT)),
+        _ => Err(damage(&file, "it names no format, so this may not be a Restante data directory")),
+    }
+}

@@ -1,0 +1,40 @@
+//! Opening a log. Only the last segment is read, and nothing is deleted before every check passed.
+
+use std::io;
+
+use super::files::Files;
+use crate::storage::GroupDir;
+use crate::storage::disk::damage;
+use crate::storage::segment::{self, Layout, after, bad_record};
+use crate::storage::vote::VoteFile;
+
+pub(super) fn recover(dir: GroupDir) -> io::Result<(Files, VoteFile)> {
+    let (store, path) = (dir.store.clone(), dir.path.clone());
+    let disk = &*store.disk;
+    let firsts: Vec<u64> = store.tidy(&path)?.iter().filter_map(|name| segment::first_of(name)).collect();
+    let mut votes = VoteFile::open(disk, &path)?;
+    let (purged, mark) = (votes.saved().purged, votes.saved().mark);
+    let start = after(purged);
+    if firsts.first().map_or(mark, |&first| first) > start {
+        return Err(damage(&path, format!("the segment with record {start} is missing")));
+    }
+
+    let scan =
+        |&first: &u64| Layout::scan(disk, &segment::path(&path, first), first, u64::MAX, store.segment_bytes);
+    let active = firsts.last().map(scan).transpose()?;
+    let end = active.as_ref().map_or(start, |active| active.end().max(start));
+    if let Some(active) = &active {
+        let file = segment::path(&path, active.first);
+        if end < mark {
+            return Err(bad_record(&file, end));
+        }
+        // This also syncs what a killed process wrote, and unseals a segment that got no successor.
+        if end > mark || disk.size(&file)? > active.size {
+            disk.truncate(&file, active.size)?;
+        }
+    }
+    votes.save(disk, |saved| saved.mark = end)?;
+    let files = Files::new(dir, firsts, active);
+    files.purge(purged)?;
+    Ok((files, votes))
+}

@@ -1,0 +1,270 @@
+//! A disk in memory, which runs work inline and can fail calls and lose power.
+
+use std::collections::BTreeMap;
+use std::io::{self, ErrorKind};
+use std::path::Path;
+use std::sync::{Arc, Weak};
+
+use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
+
+use super::Disk;
+use super::disk::parent;
+
+/// A power cut keeps or loses unsynced bytes in pieces of this size, far smaller than a sector.
+const PIECE_BYTES: usize = 16;
+
+type Names = BTreeMap<String, usize>;
+/// Names that change together or not at all.
+type Change = Vec<(String, Option<usize>)>;
+
+#[derive(Default)]
+struct Node {
+    is_dir: bool,
+    bytes: Vec<u8>,
+    synced_bytes: Vec<u8>,
+    names: Names,
+    synced_names: Names,
+    changes: Vec<Change>,
+    lock: Weak<()>,
+}
+
+#[derive(Default)]
+struct Tree {
+    /// The root is node 0.
+    nodes: Vec<Node>,
+    calls: u64,
+    failing_from: Option<u64>,
+    bytes_read: u64,
+    held: Option<Vec<Box<dyn FnOnce() + Send>>>,
+}
+
+pub(crate) struct MemoryDisk(Mutex<Tree>);
+
+impl MemoryDisk {
+    pub fn new() -> Arc<Self> {
+        let root = Node { is_dir: true, ..Node::default() };
+        Arc::new(Self(Mutex::new(Tree { nodes: vec![root], ..Tree::default() })))
+    }
+
+    pub fn calls(&self) -> u64 {
+        self.0.lock().calls
+    }
+
+    pub fn bytes_read(&self) -> u64 {
+        self.0.lock().bytes_read
+    }
+
+    /// Lets this many more calls succeed, and fails all later ones. The first write that fails
+    /// still lands, unsynced.
+    pub fn fail_after(&self, calls: u64) {
+        let mut tree = self.0.lock();
+        tree.failing_from = Some(tree.calls + calls);
+    }
+
+    pub fn heal(&self) {
+        self.0.lock().failing_from = None;
+    }
+
+    /// Keeps work waiting until [`MemoryDisk::release`].
+    pub fn hold(&self) {
+        self.0.lock().held = Some(Vec::new());
+    }
+
+    pub fn release(&self) {
+        let held = self.0.lock().held.take();
+        held.into_iter().flatten().for_each(|work| work());
+    }
+
+    /// Keeps a random part of what was not synced.
+    pub fn lose_power(&self, seed: u64) {
+        let mut random = fastrand::Rng::with_seed(seed);
+        for node in &mut self.0.lock().nodes {
+            node.names = node.synced_names.clone();
+            for change in node.changes.drain(..).filter(|_| random.bool()) {
+                apply(&mut node.names, &change);
+            }
+            node.synced_names = node.names.clone();
+            node.bytes = tear(&node.synced_bytes, &node.bytes, &mut random);
+            node.synced_bytes = node.bytes.clone();
+        }
+    }
+
+    /// Changes a file behind the log's back.
+    pub fn tamper<R>(&self, file: &Path, change: impl FnOnce(&mut Vec<u8>) -> R) -> R {
+        let mut tree = self.0.lock();
+        let id = tree.find(file).expect("the file exists");
+        let node = &mut tree.nodes[id];
+        let result = change(&mut node.bytes);
+        node.synced_bytes = node.bytes.clone();
+        result
+    }
+
+    fn call(&self) -> io::Result<MutexGuard<'_, Tree>> {
+        let mut tree = self.0.lock();
+        tree.calls += 1;
+        if tree.failing_from.is_some_and(|from| tree.calls > from) {
+            return Err(io::Error::other("the disk failed"));
+        }
+        Ok(tree)
+    }
+
+    fn node(&self, path: &Path) -> io::Result<MappedMutexGuard<'_, Node>> {
+        let tree = self.call()?;
+        let id = tree.find(path)?;
+        Ok(MutexGuard::map(tree, |tree| &mut tree.nodes[id]))
+    }
+}
+
+fn tear(old: &[u8], new: &[u8], random: &mut fastrand::Rng) -> Vec<u8> {
+    let length = [old.len(), new.len(), random.usize(old.len().min(new.len())..=old.len().max(new.len()))];
+    let mut bytes = old.to_vec();
+    bytes.resize(length[random.usize(..3)], 0);
+    let losses = [0, 1, 5, 10][random.usize(..4)];
+    for (piece, new) in bytes.chunks_mut(PIECE_BYTES).zip(new.chunks(PIECE_BYTES)) {
+        if random.u8(..10) >= losses {
+            piece.iter_mut().zip(new).for_each(|(byte, new)| *byte = *new);
+        }
+    }
+    bytes
+}
+
+fn apply(names: &mut Names, change: &Change) {
+    for (name, node) in change {
+        match node {
+            Some(node) => names.insert(name.clone(), *node),
+            None => names.remove(name),
+        };
+    }
+}
+
+fn name_of(path: &Path) -> String {
+    path.file_name().expect("the path has a name").to_string_lossy().into_owned()
+}
+
+impl Tree {
+    fn find(&self, path: &Path) -> io::Result<usize> {
+        let mut names = path.iter().filter(|name| *name != "/" && *name != ".");
+        let found =
+            names.try_fold(0, |dir, name| self.nodes[dir].names.get(&*name.to_string_lossy()).copied());
+        found.ok_or_else(|| io::Error::new(ErrorKind::NotFound, format!("{path:?} is missing")))
+    }
+
+    fn change(&mut self, sibling: &Path, change: Change) -> io::Result<()> {
+        let dir = self.find(parent(sibling))?;
+        apply(&mut self.nodes[dir].names, &change);
+        self.nodes[dir].changes.push(change);
+        Ok(())
+    }
+
+    fn find_or_make(&mut self, path: &Path, is_dir: bool) -> io::Result<&mut Node> {
+        if self.find(path).is_err() {
+            self.change(path, vec![(name_of(path), Some(self.nodes.len()))])?;
+            self.nodes.push(Node { is_dir, ..Node::default() });
+        }
+        let id = self.find(path)?;
+        Ok(&mut self.nodes[id])
+    }
+}
+
+impl Disk for MemoryDisk {
+    fn run(&self, work: Box<dyn FnOnce() + Send>) {
+        if let Some(held) = &mut self.0.lock().held {
+            return held.push(work);
+        }
+        work();
+    }
+
+    fn create(&self, file: &Path) -> io::Result<()> {
+        self.call()?.find_or_make(file, false).map(|node| node.bytes.clear())
+    }
+
+    fn size(&self, file: &Path) -> io::Result<u64> {
+        Ok(self.node(file)?.bytes.len() as u64)
+    }
+
+    fn read(&self, file: &Path, offset: u64, length: usize) -> io::Result<Vec<u8>> {
+        self.0.lock().bytes_read += length as u64;
+        let node = self.node(file)?;
+        Ok(node
+            .bytes
+            .get(offset as usize..offset as usize + length)
+            .ok_or(ErrorKind::UnexpectedEof)?
+            .to_vec())
+    }
+
+    fn write(&self, file: &Path, offset: u64, parts: &[&[u8]], sync: bool) -> io::Result<()> {
+        {
+            let (mut node, new) = (self.node(file)?, parts.concat());
+            let range = offset as usize..offset as usize + new.len();
+            let length = node.bytes.len().max(range.end);
+            node.bytes.resize(length, 0);
+            node.bytes[range].copy_from_slice(&new);
+        }
+        if sync { self.sync(file) } else { self.call().map(drop) }
+    }
+
+    fn truncate(&self, file: &Path, length: u64) -> io::Result<()> {
+        self.node(file)?.bytes.resize(length as usize, 0);
+        self.sync(file)
+    }
+
+    fn sync(&self, path: &Path) -> io::Result<()> {
+        let node = &mut *self.node(path)?;
+        node.synced_bytes.clone_from(&node.bytes);
+        node.synced_names.clone_from(&node.names);
+        node.changes.clear();
+        Ok(())
+    }
+
+    fn make_dir(&self, dir: &Path) -> io::Result<()> {
+        let mut tree = self.call()?;
+        if tree.find(dir).is_ok() {
+            return Err(ErrorKind::AlreadyExists.into());
+        }
+        tree.find_or_make(dir, true).map(drop)
+    }
+
+    fn list(&self, dir: &Path) -> io::Result<Vec<String>> {
+        let node = self.node(dir)?;
+        if node.is_dir {
+            Ok(node.names.keys().cloned().collect())
+        } else {
+            Err(ErrorKind::NotADirectory.into())
+        }
+    }
+
+    fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
+        assert_eq!(parent(from), parent(to));
+        let mut tree = self.call()?;
+        let id = tree.find(from)?;
+        if tree.find(to).is_ok_and(|old| !tree.nodes[old].names.is_empty()) {
+            return Err(ErrorKind::DirectoryNotEmpty.into());
+        }
+        tree.change(from, vec![(name_of(from), None), (name_of(to), Some(id))])
+    }
+
+    fn remove(&self, path: &Path) -> io::Result<()> {
+        let mut tree = self.call()?;
+        let Ok(id) = tree.find(path) else { return Ok(()) };
+        // A power cut may leave a directory with only some of its files.
+        for name in tree.nodes[id].names.keys().cloned().collect::<Vec<_>>() {
+            tree.change(&path.join(&name), vec![(name, None)])?;
+        }
+        tree.change(path, vec![(name_of(path), None)])
+    }
+
+    fn lock(&self, file: &Path) -> io::Result<Box<dyn Send + Sync>> {
+        let mut tree = self.call()?;
+        let node = tree.find_or_make(file, false)?;
+        if node.lock.strong_count() > 0 {
+            return Err(ErrorKind::WouldBlock.into());
+        }
+        let lock = Arc::new(());
+        node.lock = Arc::downgrade(&lock);
+        Ok(Box::new(lock))
+    }
+
+    fn free_bytes(&self, dir: &Path) -> io::Result<u64> {
+        self.node(dir).map(|_| u64::MAX)
+    }
+}
