@@ -11,6 +11,7 @@ mod host;
 mod ids;
 mod index;
 mod limits;
+mod ranges;
 mod repository;
 mod storage;
 mod topic;

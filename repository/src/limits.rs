@@ -26,6 +26,18 @@ pub(crate) const LOG_CACHE_SHARE_BYTES: usize = 16 * KIB;
 
 // Topics and delivery
 
+// Applying a command depends on the limits in this paragraph. Changing one takes a new rules version.
+/// Named and anonymous publishers of one topic. Every member holds their rows in memory.
+pub(crate) const MAX_PUBLISHERS: usize = 1_000_000;
+/// Subscriptions of one topic. Every member holds their rows in memory.
+pub(crate) const MAX_SUBSCRIPTIONS: usize = 1_000_000;
+/// Event ids within one topic's id window. Each takes about 130 bytes of memory.
+pub(crate) const MAX_IDS: usize = 2_000_000;
+/// Old ids, and idle publishers, that one command forgets. It keeps every apply short.
+pub(crate) const MAX_EXPIRED_PER_COMMAND: usize = 256;
+/// Bytes of dead letters that a topic keeps past retention. They are part of every checkpoint.
+pub(crate) const MAX_KEPT_BYTES: u64 = 16 * MIB as u64;
+
 // Gateway
 
 // Peers, consensus and bundles

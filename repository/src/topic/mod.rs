@@ -1,1 +1,149 @@
-//! The topic module.
+//! A topic's state machine: `apply(command) -> outcome`.
+//!
+//! It numbers events, and keeps publishers' counters, event ids and subscriptions. The events
+//! themselves are in the log, and what is in flight to a subscriber is in `delivery`.
+//!
+//! - It is pure: no clock, I/O, randomness or local setting. Time is the leader's stamp.
+//! - No command makes it panic, and a refused command changes nothing that it names.
+//! - A publish costs the same whatever the number of subscriptions.
+//! - Epochs and revisions come from one counter, so none is ever used twice.
+
+mod command;
+mod dead;
+mod holder;
+mod ids;
+mod publishers;
+mod retention;
+mod subscription;
+mod subscriptions;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeMap;
+
+use restante_protocol::{Failure, Name, Timestamp, TopicSetting, TopicSettings};
+use serde::{Deserialize, Serialize};
+
+pub(crate) use command::{
+    Command, Fence, Outcome, Publish, PublisherKey, Report, Settle, Start, Subscribe, Trim, Verdict,
+};
+pub(crate) use dead::kept_size;
+pub(crate) use subscription::{Attempts, Subscription};
+pub(crate) use subscriptions::{check_seqs, no_subscription};
+
+/// The version of the rules by which this code applies commands.
+pub(crate) const RULES: u32 = 1;
+
+/// Everything that the members of a bundle agree on, but the events. Its encoding is a checkpoint.
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct Topic {
+    /// 0 until the topic is founded.
+    rules: u32,
+    generation: u64,
+    time: Timestamp,
+    settings: TopicSettings,
+    last_seq: u64,
+    /// Every event up to this number is dropped.
+    trimmed: u64,
+    stored_bytes: u64,
+    dropped_bytes: u64,
+    serial: Serial,
+    publishers: publishers::Publishers,
+    ids: ids::Ids,
+    subscriptions: BTreeMap<Name, Box<Subscription>>,
+    subscriptions_version: u64,
+    kept: dead::Kept,
+}
+
+/// The source of epochs and revisions.
+#[derive(Default, Serialize, Deserialize)]
+struct Serial(u64);
+
+impl Serial {
+    fn next(&mut self) -> u64 {
+        self.0 += 1;
+        self.0
+    }
+}
+
+impl Topic {
+    /// Applies a command that the leader stamped with `time`.
+    pub fn apply(&mut self, time: Timestamp, command: &Command) -> Outcome {
+        self.time = self.time.max(time);
+        self.publishers.expire(self.time);
+        self.ids.expire(self.id_horizon());
+        let result = match command {
+            Command::Found { generation, rules, settings } => self.found(*generation, *rules, settings),
+            Command::Edit { settings } => self.edit(settings),
+            Command::Trim(trim) => self.trim(trim),
+            Command::OpenPublisher { publisher, claim } => self.open_publisher(publisher, claim),
+            Command::Publish(publish) => self.publish(publish).map(Outcome::Published),
+            Command::RemovePublisher { publisher, epoch } => self.remove_publisher(publisher, *epoch),
+            Command::Subscribe(subscribe) => self.subscribe(subscribe),
+            Command::EditSubscription { name, settings } => self.edit_subscription(name, settings),
+            Command::Seek { name, to } => self.seek(name, *to),
+            Command::RemoveSubscription { name } => self.remove_subscription(name),
+            Command::Settle(settle) => self.settle(settle),
+            Command::Ack { name, seqs } => self.ack(name, seqs),
+            Command::Nak { name, seqs, delay } => self.nak(name, seqs, *delay),
+            Command::RetryDead { name, seqs } => self.retry_dead(name, seqs.as_ref()),
+        };
+        result.unwrap_or_else(Outcome::Failed)
+    }
+
+    /// Only the first one counts, so every new leader of an empty topic may propose it.
+    fn found(&mut self, generation: u64, rules: u32, settings: &[TopicSetting]) -> Result<Outcome, Failure> {
+        if self.rules == 0 {
+            self.edit(settings)?;
+            (self.generation, self.rules) = (generation, rules);
+        }
+        Ok(Outcome::Done)
+    }
+
+    fn edit(&mut self, settings: &[TopicSetting]) -> Result<Outcome, Failure> {
+        settings.iter().try_for_each(TopicSetting::check)?;
+        settings.iter().for_each(|setting| self.settings.set(setting));
+        Ok(Outcome::Done)
+    }
+
+    /// Ids that were stored before this time no longer count.
+    fn id_horizon(&self) -> Timestamp {
+        self.time.minus(self.settings.id_window)
+    }
+
+    /// The newest stamp so far, which is the time of the events that the last command stored.
+    pub fn time(&self) -> Timestamp {
+        self.time
+    }
+
+    pub fn rules(&self) -> u32 {
+        self.rules
+    }
+
+    pub fn generation(&self) -> u64 {
+        self.generation
+    }
+
+    pub fn settings(&self) -> &TopicSettings {
+        &self.settings
+    }
+
+    /// The oldest event held, or `last_seq + 1` if there is none.
+    pub fn first_seq(&self) -> u64 {
+        self.trimmed + 1
+    }
+
+    pub fn last_seq(&self) -> u64 {
+        self.last_seq
+    }
+
+    /// The size of every batch ever stored.
+    pub fn stored_bytes(&self) -> u64 {
+        self.stored_bytes
+    }
+
+    /// The size of the batches still held.
+    pub fn bytes(&self) -> u64 {
+        self.stored_bytes - self.dropped_bytes
+    }
+}

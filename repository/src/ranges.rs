@@ -1,0 +1,32 @@
+//! Arithmetic on ranges of event numbers.
+
+use std::ops::Range;
+
+use rangemap::RangeMap;
+
+pub(crate) fn count(seqs: &Range<u64>) -> u64 {
+    seqs.end.saturating_sub(seqs.start)
+}
+
+/// The part of `seqs` within `bounds`, which may be empty.
+pub(crate) fn clip(seqs: &Range<u64>, bounds: &Range<u64>) -> Range<u64> {
+    seqs.start.max(bounds.start)..seqs.end.min(bounds.end)
+}
+
+/// Cuts `seqs` wherever `map` changes, and gives each piece with its value.
+pub(crate) fn pieces<V: Eq + Clone>(
+    map: &RangeMap<u64, V>,
+    mut seqs: Range<u64>,
+) -> impl Iterator<Item = (Range<u64>, Option<&V>)> {
+    let mut entries = map.overlapping(seqs.clone()).peekable();
+    std::iter::from_fn(move || {
+        if seqs.is_empty() {
+            return None;
+        }
+        let (end, value) = match entries.next_if(|(entry, _)| entry.start <= seqs.start) {
+            Some((entry, value)) => (entry.end.min(seqs.end), Some(value)),
+            None => (entries.peek().map_or(seqs.end, |(entry, _)| entry.start), None),
+        };
+        Some((std::mem::replace(&mut seqs.start, end)..end, value))
+    })
+}

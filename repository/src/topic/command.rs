@@ -1,0 +1,253 @@
+//! What a topic's log holds, and what applying it answers. Both enums grow only at their end.
+
+use std::ops::Range;
+use std::time::Duration;
+
+use restante_protocol::batch::{Batch, EventHash};
+use restante_protocol::wire::{Claim, Placed, Published, Run, Seqs};
+use restante_protocol::{Failure, Name, SubscriptionSetting, Timestamp, TopicSetting};
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use super::kept_size;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) enum Command {
+    /// The first command of every topic.
+    Found {
+        generation: u64,
+        rules: u32,
+        settings: Vec<TopicSetting>,
+    },
+    Edit {
+        settings: Vec<TopicSetting>,
+    },
+    Trim(Trim),
+    OpenPublisher {
+        publisher: PublisherKey,
+        claim: Claim,
+    },
+    Publish(Publish),
+    /// With an epoch it is a session's own close, which a later epoch overrules.
+    RemovePublisher {
+        publisher: PublisherKey,
+        epoch: Option<u64>,
+    },
+    Subscribe(Subscribe),
+    EditSubscription {
+        name: Name,
+        settings: Vec<SubscriptionSetting>,
+    },
+    Seek {
+        name: Name,
+        to: Start,
+    },
+    RemoveSubscription {
+        name: Name,
+    },
+    Settle(Settle),
+    /// An ACK from outside any session. It also discards the dead letters that it names.
+    Ack {
+        name: Name,
+        seqs: Seqs,
+    },
+    /// A NAK from outside any session.
+    Nak {
+        name: Name,
+        seqs: Seqs,
+        delay: Option<Duration>,
+    },
+    RetryDead {
+        name: Name,
+        seqs: Option<Seqs>,
+    },
+}
+
+/// Drops the oldest events.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Trim {
+    /// The new first event. It may be inside a batch.
+    pub first_seq: u64,
+    /// `stored_bytes` before the batch that holds `first_seq`, or all of it if none does.
+    pub dropped_bytes: u64,
+    /// The version of the subscription set under which nobody is owed these events.
+    pub acked: Option<u64>,
+    /// Dead letters among the dropped events, one event each.
+    pub kept: Vec<Run>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) enum PublisherKey {
+    Named(Name),
+    Anonymous(Uuid),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Publish {
+    pub publisher: PublisherKey,
+    pub epoch: u64,
+    pub counter: u64,
+    pub confirmed: u64,
+    /// From [`Batch::check`], so that apply hashes no payload.
+    pub last_hash: EventHash,
+    pub batch: Batch,
+}
+
+/// Where a subscription starts. A time is resolved to a number before it is proposed.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) enum Start {
+    First,
+    New,
+    Seq(u64),
+}
+
+/// Makes a subscription or checks the one that exists, and then claims it if it is exclusive.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Subscribe {
+    pub name: Name,
+    pub create_from: Option<Start>,
+    pub settings: Vec<SubscriptionSetting>,
+    pub claim: Option<Claim>,
+}
+
+/// What a session has learnt, applied in the order of the fields.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Settle {
+    pub name: Name,
+    pub fence: Fence,
+    /// Exactly what the client acknowledged.
+    pub acks: Seqs,
+    pub reports: Vec<Report>,
+    /// Whatever is still owed up to this number does not match the filter. 0 says nothing.
+    pub through: u64,
+}
+
+/// What a session's commands are valid under.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Fence {
+    /// 0 for a shared subscription.
+    pub epoch: u64,
+    pub revision: u64,
+}
+
+/// What became of one delivery of some events. Applying it twice counts once.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Report {
+    pub seqs: Range<u64>,
+    /// Which delivery it was, from 1.
+    pub attempt: u32,
+    pub verdict: Verdict,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Verdict {
+    /// It reached a program, which may still acknowledge it.
+    Taken,
+    /// A clean close handed it back, which undoes `Taken`.
+    Released,
+    /// It was NAKed or overdue, and comes again after this long.
+    Failed(Duration),
+    /// It was the last one allowed.
+    Dead,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) enum Outcome {
+    Done,
+    /// The command was refused, and had no effect.
+    Failed(Failure),
+    Count(u64),
+    /// A claim lost to the instance that holds this epoch.
+    Held {
+        epoch: u64,
+    },
+    PublisherOpened {
+        epoch: u64,
+        next_counter: u64,
+        last_hash: Option<EventHash>,
+        recent: Vec<Placed>,
+    },
+    Published(Published),
+    Subscribed {
+        fence: Fence,
+        created: bool,
+    },
+}
+
+impl Command {
+    /// About the size of its encoding.
+    pub fn size(&self) -> usize {
+        const FIXED: usize = 96;
+        const RANGE: usize = 12;
+        let name = self.subscription().map_or(0, |name| name.as_str().len());
+        let rest = match self {
+            Self::Publish(publish) => publish.batch.size(),
+            Self::Trim(trim) => trim.kept.iter().map(kept_size).sum::<u64>() as usize,
+            Self::Settle(settle) => RANGE * (settle.acks.len() + 2 * settle.reports.len()),
+            Self::Ack { seqs, .. } | Self::Nak { seqs, .. } | Self::RetryDead { seqs: Some(seqs), .. } => {
+                RANGE * seqs.len()
+            }
+            Self::Subscribe(Subscribe { settings, .. }) | Self::EditSubscription { settings, .. } => {
+                settings.iter().map(setting_size).sum()
+            }
+            _ => 0,
+        };
+        FIXED + name + rest
+    }
+
+    /// The subscription that it is about.
+    pub fn subscription(&self) -> Option<&Name> {
+        match self {
+            Self::Subscribe(Subscribe { name, .. })
+            | Self::Settle(Settle { name, .. })
+            | Self::EditSubscription { name, .. }
+            | Self::Seek { name, .. }
+            | Self::RemoveSubscription { name }
+            | Self::Ack { name, .. }
+            | Self::Nak { name, .. }
+            | Self::RetryDead { name, .. } => Some(name),
+            _ => None,
+        }
+    }
+
+    /// For a publish, its events as they are if stored at `seq`.
+    pub fn run(&self, seq: u64, time: Timestamp) -> Option<Run> {
+        let Self::Publish(publish) = self else { return None };
+        let publisher = publish.publisher.name().cloned();
+        Some(Run { seq, time, publisher, counter: publish.counter, batch: publish.batch.clone() })
+    }
+}
+
+fn setting_size(setting: &SubscriptionSetting) -> usize {
+    match setting {
+        SubscriptionSetting::Subjects(filters) => filters.iter().map(|f| f.as_str().len() + 3).sum(),
+        _ => 12,
+    }
+}
+
+impl PublisherKey {
+    pub fn name(&self) -> Option<&Name> {
+        match self {
+            Self::Named(name) => Some(name),
+            Self::Anonymous(_) => None,
+        }
+    }
+}
+
+impl Outcome {
+    /// The number of the first event, exactly when the command stored its batch.
+    pub fn stored_at(&self) -> Option<u64> {
+        match self {
+            Self::Published(Published::Stored { seq }) => Some(*seq),
+            _ => None,
+        }
+    }
+
+    /// Turns a refusal into an error.
+    pub fn into_result(self) -> Result<Self, Failure> {
+        match self {
+            Self::Failed(failure) => Err(failure),
+            outcome => Ok(outcome),
+        }
+    }
+}

@@ -1,0 +1,210 @@
+//! One subscription's row.
+//!
+//! A number is *settled* once it is acknowledged, dead, skipped by the filter or before the start.
+//! Every other number up to the topic's last is *owed*. Only owed numbers have attempts, and every
+//! dead letter is settled.
+
+use std::collections::BTreeSet;
+use std::ops::Range;
+use std::time::Duration;
+
+use rangemap::{RangeMap, RangeSet};
+use restante_protocol::{Code, Failure, Name, SubscriptionInfo, SubscriptionSettings, Timestamp};
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use super::holder::Holder;
+use super::{Fence, Report, Verdict};
+use crate::ranges::{clip, count, pieces};
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Subscription {
+    pub(super) settings: SubscriptionSettings,
+    pub(super) revision: u64,
+    pub(super) holder: Option<Holder>,
+    /// Counts the changes that no session made, so that sessions know when to look.
+    pub(super) changes: u64,
+    /// It always holds 0, so its first range ends just past the floor.
+    settled: RangeSet<u64>,
+    last_acked: u64,
+    attempts: RangeMap<u64, Attempts>,
+    pub(super) dead: RangeMap<u64, Death>,
+    /// The trimmed events that the topic keeps for this row.
+    pub(super) kept: BTreeSet<u64>,
+}
+
+/// What is recorded about the deliveries of an owed event.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Attempts {
+    /// Deliveries known to have reached a program.
+    pub count: u32,
+    /// Whether the last of them has neither failed nor been handed back.
+    pub open: bool,
+    pub not_before: Timestamp,
+    /// The row's `changes` when a NAK or a retry from outside last touched the event.
+    pub changed: u64,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct Death {
+    pub attempts: u32,
+    pub time: Timestamp,
+}
+
+impl Subscription {
+    /// A row whose first owed number is `start`, which is at least 1.
+    pub(super) fn new(settings: SubscriptionSettings, start: u64, revision: u64) -> Self {
+        Self {
+            settings,
+            revision,
+            holder: None,
+            changes: 0,
+            settled: std::iter::once(0..start).collect(),
+            last_acked: 0,
+            attempts: RangeMap::new(),
+            dead: RangeMap::new(),
+            kept: BTreeSet::new(),
+        }
+    }
+
+    pub fn settings(&self) -> &SubscriptionSettings {
+        &self.settings
+    }
+
+    /// Every number up to this one is settled.
+    pub fn floor(&self) -> u64 {
+        self.settled.first().map_or(0, |first| first.end - 1)
+    }
+
+    /// The parts of `seqs` that are not settled, in order.
+    pub fn owed<'a>(&'a self, seqs: &'a Range<u64>) -> impl Iterator<Item = Range<u64>> + 'a {
+        self.settled.gaps(seqs)
+    }
+
+    pub fn attempts(&self) -> &RangeMap<u64, Attempts> {
+        &self.attempts
+    }
+
+    pub fn changes(&self) -> u64 {
+        self.changes
+    }
+
+    /// The instance that last opened it, if it is exclusive.
+    pub fn holder(&self) -> Option<Uuid> {
+        self.holder.map(|holder| holder.instance)
+    }
+
+    pub fn fence(&self) -> Fence {
+        Fence { epoch: self.holder.map_or(0, |holder| holder.epoch), revision: self.revision }
+    }
+
+    /// Whether a session under `fence` may go on.
+    pub fn check_fence(&self, fence: Fence) -> Result<(), Failure> {
+        if fence.epoch != self.fence().epoch {
+            return Err(Code::Fenced.because("another subscriber has taken this subscription over"));
+        }
+        if fence.revision != self.revision {
+            return Err(Code::Unavailable.because("the subscription was moved by a seek; open it again"));
+        }
+        Ok(())
+    }
+
+    /// The first number in `seqs` that is trimmed, but whose event the topic keeps for this row.
+    pub fn first_kept(&self, seqs: &Range<u64>) -> Option<u64> {
+        self.kept.range(seqs.start..).next().copied().filter(|seq| *seq < seqs.end)
+    }
+
+    pub fn info(&self, name: &Name, last_seq: u64) -> SubscriptionInfo {
+        let mut info = SubscriptionInfo::default();
+        info.name = name.clone();
+        info.settings = self.settings.clone();
+        info.floor = self.floor();
+        info.last_acked = self.last_acked;
+        info.outstanding = self.owed(&(0..last_seq + 1)).map(|seqs| count(&seqs)).sum();
+        info.retrying = self.attempts.iter().map(|(seqs, _)| count(seqs)).sum();
+        info.dead = self.dead.iter().map(|(seqs, _)| count(seqs)).sum();
+        info
+    }
+
+    pub(super) fn settle(&mut self, seqs: Range<u64>) {
+        self.attempts.remove(seqs.clone());
+        self.settled.insert(seqs);
+    }
+
+    pub(super) fn ack(&mut self, seqs: &Range<u64>) {
+        self.last_acked = self.last_acked.max(seqs.end - 1);
+        self.settle(seqs.clone());
+    }
+
+    /// Settles what does not match. An event with attempts does match, and may have been revived
+    /// since the session looked.
+    pub(super) fn skip_through(&mut self, through: u64) {
+        let passed = self.floor() + 1..through + 1;
+        for seqs in self.attempts.gaps(&passed) {
+            self.settled.insert(seqs);
+        }
+    }
+
+    pub(super) fn report(&mut self, &Report { ref seqs, attempt, verdict }: &Report, now: Timestamp) {
+        for (seqs, old) in self.owed_attempts(seqs) {
+            let count = old.count.max(attempt);
+            match verdict {
+                Verdict::Taken if attempt > old.count => {
+                    self.attempts.insert(seqs, Attempts { count, open: true, ..old });
+                }
+                Verdict::Released if old.open && attempt == old.count => {
+                    self.attempts
+                        .insert(seqs, Attempts { count: count.saturating_sub(1), open: false, ..old });
+                }
+                Verdict::Failed(delay) if attempt >= old.count => {
+                    self.fail(seqs, Attempts { count, ..old }, delay, now);
+                }
+                Verdict::Dead => self.bury(seqs, count, now),
+                _ => {}
+            }
+        }
+    }
+
+    /// Fails the delivery that is open, or else counts a new one.
+    pub(super) fn nak(&mut self, seqs: &Range<u64>, delay: Option<Duration>, now: Timestamp) {
+        for (seqs, old) in self.owed_attempts(seqs) {
+            let count = old.count.saturating_add(u32::from(!old.open));
+            let delay = delay.unwrap_or_else(|| self.settings.backoff_after(count));
+            self.fail(seqs, Attempts { count, changed: self.changes, ..old }, delay, now);
+        }
+    }
+
+    fn owed_attempts(&self, seqs: &Range<u64>) -> Vec<(Range<u64>, Attempts)> {
+        let parts = self.owed(seqs).flat_map(|owed| pieces(&self.attempts, owed));
+        parts.map(|(seqs, attempts)| (seqs, attempts.copied().unwrap_or_default())).collect()
+    }
+
+    fn fail(&mut self, seqs: Range<u64>, attempts: Attempts, delay: Duration, now: Timestamp) {
+        if self.settings.max_deliveries.is_some_and(|limit| attempts.count >= limit) {
+            self.bury(seqs, attempts.count, now);
+        } else {
+            self.attempts.insert(seqs, Attempts { open: false, not_before: now.plus(delay), ..attempts });
+        }
+    }
+
+    fn bury(&mut self, seqs: Range<u64>, attempts: u32, time: Timestamp) {
+        self.dead.insert(seqs.clone(), Death { attempts, time });
+        self.settle(seqs);
+    }
+
+    /// The dead letters within `seqs`, in order.
+    pub fn dead_in(&self, seqs: Range<u64>) -> impl Iterator<Item = Range<u64>> {
+        self.dead.overlapping(seqs.clone()).map(move |(dead, _)| clip(dead, &seqs))
+    }
+
+    /// Makes the dead letters within `seqs` owed again, with no attempts, and counts them.
+    pub(super) fn revive(&mut self, seqs: Range<u64>) -> u64 {
+        let revived: Vec<_> = self.dead_in(seqs).collect();
+        for seqs in &revived {
+            self.dead.remove(seqs.clone());
+            self.settled.remove(seqs.clone());
+            self.attempts.insert(seqs.clone(), Attempts { changed: self.changes, ..Attempts::default() });
+        }
+        revived.iter().map(count).sum()
+    }
+}

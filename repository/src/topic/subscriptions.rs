@@ -1,0 +1,213 @@
+//! The commands on subscriptions. Each checks everything before it changes anything.
+
+use std::ops::{Bound, Range};
+use std::time::Duration;
+
+use restante_protocol::wire::Seqs;
+use restante_protocol::{Code, Failure, Name, OnNak, SubscriptionSetting, SubscriptionSettings};
+
+use super::holder::Holder;
+use super::{Outcome, Settle, Start, Subscribe, Subscription, Topic};
+use crate::limits::MAX_SUBSCRIPTIONS;
+
+impl Topic {
+    pub fn subscription(&self, name: &Name) -> Result<&Subscription, Failure> {
+        self.subscriptions.get(name).map(Box::as_ref).ok_or_else(|| no_subscription(name))
+    }
+
+    pub fn subscription_count(&self) -> u64 {
+        self.subscriptions.len() as u64
+    }
+
+    /// The subscriptions after `after`, by name.
+    pub fn subscriptions_after(&self, after: Option<&Name>) -> impl Iterator<Item = (&Name, &Subscription)> {
+        let start = after.map_or(Bound::Unbounded, Bound::Excluded);
+        self.subscriptions.range::<Name, _>((start, Bound::Unbounded)).map(|(name, row)| (name, &**row))
+    }
+
+    /// It moves whenever a stored event may have become owed to somebody.
+    pub fn subscriptions_version(&self) -> u64 {
+        self.subscriptions_version
+    }
+
+    pub(super) fn subscribe(&mut self, command: &Subscribe) -> Result<Outcome, Failure> {
+        let Subscribe { name, create_from, settings, claim } = command;
+        let created = !self.subscriptions.contains_key(name);
+        if created {
+            self.add_subscription(name, create_from.ok_or_else(|| no_subscription(name))?, settings)?;
+        }
+        let row = self.subscriptions.get_mut(name).ok_or_else(|| no_subscription(name))?;
+        changed_in_place(name, &row.settings, settings)?;
+        if let Some(claim) = claim.filter(|_| !row.settings.shared) {
+            if let Some(refusal) = row.holder.and_then(|holder| holder.refusal(&claim)) {
+                return Ok(refusal);
+            }
+            row.holder = Some(Holder::new(&claim, self.serial.next()));
+        }
+        Ok(Outcome::Subscribed { fence: row.fence(), created })
+    }
+
+    fn add_subscription(
+        &mut self,
+        name: &Name,
+        from: Start,
+        settings: &[SubscriptionSetting],
+    ) -> Result<(), Failure> {
+        let settings = changed(&SubscriptionSettings::default(), settings)?;
+        let start = self.resolve(from)?;
+        if self.subscriptions.len() >= MAX_SUBSCRIPTIONS {
+            return Err(Code::OverLimit.because(format!(
+                "a topic has at most {MAX_SUBSCRIPTIONS} subscriptions; remove unused ones"
+            )));
+        }
+        let row = Subscription::new(settings, start, self.serial.next());
+        self.subscriptions.insert(name.clone(), Box::new(row));
+        self.subscriptions_version += 1;
+        Ok(())
+    }
+
+    /// The number that `start` stands for. It may be trimmed, or the next to be stored.
+    pub fn resolve(&self, start: Start) -> Result<u64, Failure> {
+        let next = self.last_seq + 1;
+        match start {
+            Start::First => Ok(self.first_seq()),
+            Start::New => Ok(next),
+            Start::Seq(seq) if seq <= next => Ok(seq.max(1)),
+            Start::Seq(seq) => Err(Code::Invalid.because(format!(
+                "cannot start at event {seq}: the topic's newest is {}; start at {next} or earlier",
+                self.last_seq
+            ))),
+        }
+    }
+
+    pub(super) fn edit_subscription(
+        &mut self,
+        name: &Name,
+        settings: &[SubscriptionSetting],
+    ) -> Result<Outcome, Failure> {
+        let row = self.subscriptions.get_mut(name).ok_or_else(|| no_subscription(name))?;
+        row.settings = changed_in_place(name, &row.settings, settings)?;
+        row.changes += 1;
+        Ok(Outcome::Done)
+    }
+
+    pub(super) fn seek(&mut self, name: &Name, to: Start) -> Result<Outcome, Failure> {
+        let start = self.resolve(to);
+        let row = self.subscriptions.get_mut(name).ok_or_else(|| no_subscription(name))?;
+        let mut fresh = Subscription::new(row.settings.clone(), start?, self.serial.next());
+        fresh.holder = row.holder;
+        self.kept.release_all(&std::mem::replace(&mut **row, fresh));
+        self.subscriptions_version += 1;
+        Ok(Outcome::Done)
+    }
+
+    pub(super) fn remove_subscription(&mut self, name: &Name) -> Result<Outcome, Failure> {
+        let row = self.subscriptions.remove(name).ok_or_else(|| no_subscription(name))?;
+        self.kept.release_all(&row);
+        Ok(Outcome::Done)
+    }
+
+    pub(super) fn settle(&mut self, settle: &Settle) -> Result<Outcome, Failure> {
+        let row = self.subscriptions.get_mut(&settle.name).ok_or_else(|| no_subscription(&settle.name))?;
+        row.check_fence(settle.fence)?;
+        let reported = settle.reports.iter().map(|report| &report.seqs);
+        let through = (settle.through > 0).then(|| 1..settle.through.saturating_add(1));
+        check_seqs(settle.acks.iter().chain(reported).chain(&through), self.last_seq)?;
+        for seqs in &settle.acks {
+            row.ack(seqs);
+            self.kept.release_acked(row, seqs);
+        }
+        for report in &settle.reports {
+            row.report(report, self.time);
+        }
+        row.skip_through(settle.through);
+        Ok(Outcome::Done)
+    }
+
+    pub(super) fn ack(&mut self, name: &Name, seqs: &Seqs) -> Result<Outcome, Failure> {
+        let row = self.subscriptions.get_mut(name).ok_or_else(|| no_subscription(name))?;
+        check_seqs(seqs, self.last_seq)?;
+        row.changes += 1;
+        for seqs in seqs {
+            row.ack(seqs);
+            row.dead.remove(seqs.clone());
+            self.kept.release_acked(row, seqs);
+        }
+        Ok(Outcome::Done)
+    }
+
+    pub(super) fn nak(
+        &mut self,
+        name: &Name,
+        seqs: &Seqs,
+        delay: Option<Duration>,
+    ) -> Result<Outcome, Failure> {
+        let row = self.subscriptions.get_mut(name).ok_or_else(|| no_subscription(name))?;
+        check_seqs(seqs, self.last_seq)?;
+        row.changes += 1;
+        // A number that is named twice fails once.
+        for seqs in seqs.iter().cloned().collect::<rangemap::RangeSet<u64>>() {
+            row.nak(&seqs, delay, self.time);
+        }
+        Ok(Outcome::Done)
+    }
+}
+
+pub(crate) fn no_subscription(name: &Name) -> Failure {
+    Code::NotFound.because(format!("the topic has no subscription named {name}"))
+}
+
+/// Refuses empty ranges, and numbers that no event has.
+pub(crate) fn check_seqs<'a>(
+    seqs: impl IntoIterator<Item = &'a Range<u64>>,
+    last_seq: u64,
+) -> Result<(), Failure> {
+    for seqs in seqs {
+        if seqs.start == 0 || seqs.is_empty() {
+            return Err(Code::Invalid.because("events are numbered from 1, and a range cannot be empty"));
+        }
+        if seqs.end - 1 > last_seq {
+            let seq = seqs.end - 1;
+            return Err(
+                Code::Invalid.because(format!("there is no event {seq}: the topic's newest is {last_seq}"))
+            );
+        }
+    }
+    Ok(())
+}
+
+fn changed(
+    old: &SubscriptionSettings,
+    changes: &[SubscriptionSetting],
+) -> Result<SubscriptionSettings, Failure> {
+    changes.iter().try_for_each(SubscriptionSetting::check)?;
+    let mut new = old.clone();
+    changes.iter().for_each(|change| new.set(change));
+    if new.shared && changes.contains(&SubscriptionSetting::OnNak(OnNak::Block)) {
+        return Err(Code::Invalid.because(
+            "a shared subscription has no order to keep, so it cannot block on a NAK; let it continue",
+        ));
+    }
+    Ok(new)
+}
+
+/// Like [`changed`], for a subscription that exists: its filter and mode are fixed.
+fn changed_in_place(
+    name: &Name,
+    old: &SubscriptionSettings,
+    changes: &[SubscriptionSetting],
+) -> Result<SubscriptionSettings, Failure> {
+    let new = changed(old, changes)?;
+    let is = if new.shared != old.shared {
+        if old.shared { "is shared" } else { "is exclusive" }.to_owned()
+    } else if new.subjects == old.subjects {
+        return Ok(new);
+    } else if old.subjects.is_empty() {
+        "has no filter".to_owned()
+    } else {
+        format!("has the filter {:?}", old.subjects.iter().map(|filter| filter.as_str()).collect::<Vec<_>>())
+    };
+    Err(Code::Conflict.because(format!(
+        "the subscription {name} {is}, which cannot change; use another name or remove it first"
+    )))
+}
