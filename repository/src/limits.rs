@@ -23,6 +23,34 @@ pub(crate) const LOG_CACHE_BYTES: usize = 8 * MIB;
 pub(crate) const REPOSITORY_CACHE_BYTES: usize = 24 * MIB;
 /// What a log may keep although others have used up the repository's budget.
 pub(crate) const LOG_CACHE_SHARE_BYTES: usize = 16 * KIB;
+/// Batches in a block of the index. A search by time reads one block's locations.
+pub(crate) const BLOCK_BATCHES: usize = 2048;
+/// Changes of subject in a block. A search by subject costs one seek a block.
+pub(crate) const BLOCK_SUBJECT_RUNS: usize = 65_536;
+/// Bytes of subjects in a block, which is built in memory.
+pub(crate) const BLOCK_SUBJECT_BYTES: usize = 2 * MIB;
+/// Bytes in the unflushed blocks of all members, beyond which small blocks are flushed too.
+pub(crate) const UNFLUSHED_INDEX_BYTES: usize = 12 * MIB;
+/// The smallest block that is flushed for that reason.
+pub(crate) const SMALL_BLOCK_BYTES: usize = 8 * KIB;
+/// Locations in a row: about one page of the store.
+pub(crate) const LOCATIONS_PER_ROW: usize = 128;
+/// Bytes in a page of subjects. Finding one subject decodes one page.
+pub(crate) const DICTIONARY_PAGE_BYTES: usize = 4 * KIB;
+/// Seeks in one search by subject, after which it stops early. They take a few milliseconds.
+pub(crate) const SEARCH_SEEKS: usize = 256;
+/// Bytes of pages in one search, which bounds its result.
+pub(crate) const SEARCH_PAGE_BYTES: usize = MIB;
+/// Subjects times filters that one search tries in memory, while apply waits.
+pub(crate) const SEARCH_COMPARISONS: usize = 65_536;
+/// Rows that one write deletes when a member's index is thrown away.
+pub(crate) const INDEX_DELETIONS: usize = 16_384;
+/// The store's cache. The system's page cache holds the rest.
+pub(crate) const INDEX_CACHE_BYTES: u64 = 4 * MIB as u64;
+/// The store's write buffer. It may hold a few of these while it flushes.
+pub(crate) const INDEX_MEMTABLE_BYTES: u64 = 4 * MIB as u64;
+/// Files that the store keeps open. Connections need the other descriptors.
+pub(crate) const INDEX_OPEN_FILES: usize = 64;
 
 // Topics and delivery
 

@@ -108,6 +108,10 @@ impl DataDir {
         &self.path
     }
 
+    pub fn disk(&self) -> &Arc<dyn Disk> {
+        &self.store.disk
+    }
+
     /// Where the indexes belong.
     pub fn index_path(&self) -> PathBuf {
         self.path.join("index")

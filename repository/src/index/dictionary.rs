@@ -1,0 +1,94 @@
+//! A block's subjects, sorted and cut into pages, so that a prefix is one seek.
+//!
+//! ```text
+//! page  = entry*
+//! entry = shared:varint  suffix:bytes  runs:bytes     the subject shares a start with the one before
+//! runs  = (gap:varint  count:varint)*                 from the block's first event on
+//! bytes = length:varint, then the bytes
+//! ```
+
+use std::ops::Range;
+
+use super::block::Block;
+use crate::limits::DICTIONARY_PAGE_BYTES;
+
+/// The pages of a block, each with its last subject.
+pub(super) fn pages(block: &Block) -> Vec<(&str, Vec<u8>)> {
+    let mut runs: Vec<_> = block.runs_from(0).collect();
+    runs.sort_by_key(|(subject, _)| *subject);
+    let (mut pages, mut page, mut previous, mut encoded) = (Vec::new(), Vec::new(), "", Vec::new());
+    for group in runs.chunk_by(|one, next| one.0 == next.0) {
+        if page.len() >= DICTIONARY_PAGE_BYTES {
+            pages.push((std::mem::take(&mut previous), std::mem::take(&mut page)));
+        }
+        let (subject, mut seq) = (group[0].0, block.seqs().start);
+        encoded.clear();
+        for (_, seqs) in group {
+            put_varint(&mut encoded, seqs.start - seq);
+            put_varint(&mut encoded, seqs.end - seqs.start);
+            seq = seqs.end;
+        }
+        let shared = subject.bytes().zip(previous.bytes()).take_while(|(one, other)| one == other).count();
+        put_varint(&mut page, shared as u64);
+        put_bytes(&mut page, &subject.as_bytes()[shared..]);
+        put_bytes(&mut page, &encoded);
+        previous = subject;
+    }
+    pages.push((previous, page));
+    pages
+}
+
+/// Reports the events of each wanted subject in a page of the block that begins at `start`.
+/// `None` means that the page is malformed.
+pub(super) fn search(
+    mut page: &[u8],
+    start: u64,
+    is_wanted: impl Fn(&[u8]) -> bool,
+    mut found: impl FnMut(Range<u64>),
+) -> Option<()> {
+    let mut subject = Vec::new();
+    while !page.is_empty() {
+        subject.truncate(take_varint(&mut page)? as usize);
+        subject.extend_from_slice(take_bytes(&mut page)?);
+        let (mut runs, mut seq) = (take_bytes(&mut page)?, start);
+        if !is_wanted(&subject) {
+            continue;
+        }
+        while !runs.is_empty() {
+            let first = seq.checked_add(take_varint(&mut runs)?)?;
+            seq = first.checked_add(take_varint(&mut runs)?)?;
+            found(first..seq);
+        }
+    }
+    Some(())
+}
+
+fn put_varint(out: &mut Vec<u8>, mut value: u64) {
+    while value >= 0x80 {
+        out.push(value as u8 | 0x80);
+        value >>= 7;
+    }
+    out.push(value as u8);
+}
+
+fn put_bytes(out: &mut Vec<u8>, bytes: &[u8]) {
+    put_varint(out, bytes.len() as u64);
+    out.extend_from_slice(bytes);
+}
+
+fn take_varint(rest: &mut &[u8]) -> Option<u64> {
+    let mut value = 0;
+    for shift in (0..64).step_by(7) {
+        let byte = *rest.split_off_first()?;
+        value |= u64::from(byte & 0x7f) << shift;
+        if byte < 0x80 {
+            return Some(value);
+        }
+    }
+    None
+}
+
+fn take_bytes<'a>(rest: &mut &'a [u8]) -> Option<&'a [u8]> {
+    let length = usize::try_from(take_varint(rest)?).ok()?;
+    rest.split_off(..length)
+}
