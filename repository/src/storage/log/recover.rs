@@ -28,10 +28,8 @@ pub(super) fn recover(dir: GroupDir) -> io::Result<(Files, VoteFile)> {
         if end < mark {
             return Err(bad_record(&file, end));
         }
-        // This also syncs what a killed process wrote, and unseals a segment that got no successor.
-        if end > mark || disk.size(&file)? > active.size {
-            disk.truncate(&file, active.size)?;
-        }
+        // This also syncs what a killed process did, and unseals a segment that got no successor.
+        disk.truncate(&file, active.size)?;
     }
     votes.save(disk, |saved| saved.mark = end)?;
     let files = Files::new(dir, firsts, active);

@@ -1,1 +1,0 @@
-//! Tests of the whole module, on a disk that fails.
