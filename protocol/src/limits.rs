@@ -40,8 +40,8 @@ pub const MAX_SETTLE_RANGES: usize = 16_384;
 /// Unanswered `Settle` requests on one channel.
 pub const MAX_SETTLES_IN_FLIGHT: usize = 16;
 /// Separate ranges of unacknowledged events that one session may hold. Delivery waits beyond it.
-/// A reconnecting client lists them all in one frame.
-pub const MAX_HELD_RANGES: usize = 131_072;
+/// A reconnecting client lists them all in one frame, at up to 58 bytes each.
+pub const MAX_HELD_RANGES: usize = 65_536;
 /// Rows in one page of a listing.
 pub const MAX_PAGE_ROWS: usize = 1000;
 
