@@ -1,1 +1,51 @@
-//! The client.
+//! The async client of Restante, a cluster that holds events until their recipients call for them.
+//!
+//! Start with [`connect`]. The client finds the other repositories, talks to the nearest,
+//! reconnects and resends by itself. It runs on tokio.
+//!
+//! | To | Use |
+//! |---|---|
+//! | store events once, in order | [`Topic::publish`], [`Publisher`] |
+//! | receive and acknowledge them | [`Topic::subscribe`], [`Subscriber`] |
+//! | read without leaving a record | [`Topic::replay`], [`Topic::live`], [`Reader`] |
+//! | administer | [`Client`], [`Topic`], [`Subscription`] |
+
+#![warn(missing_docs)]
+
+mod admin;
+mod call;
+mod claim;
+mod client;
+mod delivery;
+mod error;
+mod limits;
+mod net;
+mod options;
+mod pace;
+mod prefetch;
+mod publisher;
+mod reader;
+mod retry;
+mod steering;
+mod subscriber;
+mod topic;
+
+pub use bytes::Bytes;
+pub use restante_protocol::{
+    BundleInfo, CheckReport, Code as ErrorKind, Event, Failure, Filter, MemberInfo, Name, OnNak, Position,
+    PublisherInfo, Rate, RepositoryInfo, Role, SubscriptionInfo, SubscriptionSetting, SubscriptionSettings,
+    Timestamp, TopicInfo, TopicListing, TopicSetting, TopicSettings,
+};
+pub use uuid::Uuid;
+
+pub use admin::{AddTopic, DeadLetter, Subscription};
+pub use client::Client;
+pub use delivery::{Delivery, Gap, Message};
+pub use error::{Error, Result};
+pub use options::{ConnectOptions, connect};
+pub use pace::Pace;
+pub use publisher::{Confirmation, Publisher, Stored};
+pub use reader::{Reader, Replay, ReplayControl};
+pub use steering::RoundTrip;
+pub use subscriber::{Subscribe, Subscriber};
+pub use topic::Topic;

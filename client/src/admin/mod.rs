@@ -1,0 +1,8 @@
+//! Administration: each call of the protocol as a method.
+
+mod cluster;
+mod subscription;
+mod topic;
+
+pub use cluster::AddTopic;
+pub use subscription::{DeadLetter, Subscription};

@@ -1,0 +1,98 @@
+//! What subscribers and readers hand to the program.
+
+use std::ops::Range;
+use std::time::Duration;
+
+use restante_protocol::wire::Run;
+
+use crate::subscriber::Receipt;
+use crate::{Event, Name, Timestamp};
+
+/// One item of a [`Subscriber`](crate::Subscriber) or a [`Reader`](crate::Reader).
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub enum Delivery {
+    /// An event.
+    Message(Message),
+    /// Events that the topic dropped before they could be delivered.
+    Gap(Gap),
+}
+
+/// A stored event.
+///
+/// Its methods only take a note, which is sent in the background with others;
+/// [`Subscriber::flush`](crate::Subscriber::flush) waits until it is stored. They do nothing for an
+/// event from a reader, after the subscriber has ended, or after a seek.
+#[derive(Clone, Debug)]
+pub struct Message {
+    /// Its number in the topic, from 1.
+    pub seq: u64,
+    /// When it was stored.
+    pub time: Timestamp,
+    /// Its publisher, if that has a name.
+    pub publisher: Option<Name>,
+    /// Its publisher's counter.
+    pub counter: u64,
+    /// Which delivery this is, from 1.
+    pub attempt: u32,
+    /// What was published. The payload shares memory with its neighbours: copy it to keep it for long.
+    pub event: Event,
+    pub(crate) receipt: Option<Receipt>,
+}
+
+impl Message {
+    pub(crate) fn all_of(run: &Run, attempt: u32) -> impl Iterator<Item = Self> {
+        run.batch.events().zip(0..).map(move |(event, offset)| Self {
+            seq: run.seq.saturating_add(offset),
+            time: run.time,
+            publisher: run.publisher.clone(),
+            counter: run.counter.saturating_add(offset),
+            attempt,
+            event: event.decode(),
+            receipt: None,
+        })
+    }
+
+    /// Acknowledges it, so that it never comes again.
+    pub fn ack(&self) {
+        self.receipt.iter().for_each(Receipt::ack);
+    }
+
+    /// Reports a failure. It comes again after the subscription's back-off.
+    ///
+    /// On a subscription that blocks, no later event is handed out until then.
+    pub fn nak(&self) {
+        self.receipt.iter().for_each(|receipt| receipt.nak(None));
+    }
+
+    /// Reports a failure, as [`nak`](Self::nak) does. It comes again after `delay`.
+    pub fn nak_after(&self, delay: Duration) {
+        self.receipt.iter().for_each(|receipt| receipt.nak(Some(delay)));
+    }
+
+    /// Starts its ACK deadline again.
+    pub fn extend(&self) {
+        self.receipt.iter().for_each(Receipt::extend);
+    }
+}
+
+/// Numbers that retention dropped. With a filter, some of them may not have matched.
+#[derive(Clone, Debug)]
+pub struct Gap {
+    /// The first missing number.
+    pub from: u64,
+    /// The last missing number.
+    pub to: u64,
+    pub(crate) receipt: Option<Receipt>,
+}
+
+impl Gap {
+    pub(crate) fn new(seqs: Range<u64>) -> Self {
+        Self { from: seqs.start, to: seqs.end - 1, receipt: None }
+    }
+
+    /// Accepts the loss. Until then, every new subscriber is told of it.
+    pub fn ack(&self) {
+        self.receipt.iter().for_each(Receipt::ack);
+    }
+}

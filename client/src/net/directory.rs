@@ -1,0 +1,60 @@
+//! Which address leads to which repository.
+//!
+//! An address that the program gave may be a tunnel or a proxy. So it stays the way to the
+//! repository that answered at it, until that repository moves or another answers there.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::Name;
+
+pub(super) struct Directory {
+    given: Vec<String>,
+    answered: BTreeMap<Name, String>,
+    advertised: BTreeMap<Name, String>,
+}
+
+impl Directory {
+    pub fn new(given: Vec<String>) -> Self {
+        Self { given, answered: BTreeMap::new(), advertised: BTreeMap::new() }
+    }
+
+    pub fn given(&self) -> &[String] {
+        &self.given
+    }
+
+    pub fn address_of(&self, repository: &Name) -> Option<&String> {
+        self.answered.get(repository).or_else(|| self.advertised.get(repository))
+    }
+
+    /// Every known repository, with the way to it.
+    pub fn repositories(&self) -> BTreeMap<Name, String> {
+        let all = self.advertised.iter().chain(&self.answered);
+        all.map(|(name, address)| (name.clone(), address.clone())).collect()
+    }
+
+    /// Every address that is worth dialling.
+    pub fn addresses(&self) -> BTreeSet<String> {
+        self.repositories().into_values().chain(self.given.iter().cloned()).collect()
+    }
+
+    pub fn answered(&mut self, repository: &Name, address: &str) {
+        if self.given.iter().any(|given| given == address) {
+            self.answered.retain(|_, known| known != address);
+            self.answered.insert(repository.clone(), address.to_owned());
+        }
+    }
+
+    pub fn advertise(&mut self, repository: &Name, address: &str) {
+        if self.advertised.insert(repository.clone(), address.to_owned()).is_some_and(|old| old != address) {
+            self.answered.remove(repository);
+        }
+    }
+
+    /// Takes a list of the whole cluster. A repository that has only just joined lists nothing.
+    pub fn advertise_all(&mut self, repositories: &[(Name, String)]) {
+        if !repositories.is_empty() {
+            self.advertised.retain(|known, _| repositories.iter().any(|(name, _)| name == known));
+        }
+        repositories.iter().for_each(|(name, address)| self.advertise(name, address));
+    }
+}

@@ -1,0 +1,63 @@
+//! From an address to a stream on which a repository has introduced itself.
+
+use std::time::Duration;
+
+use bytes::BytesMut;
+use restante_protocol::frame::{self, GREETING_BYTES, Kind};
+use restante_protocol::wire::{self, Hello, Request, Response, Welcome};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::time::{Instant, timeout};
+
+use super::{BoxStream, Connector};
+use crate::limits::DIAL_TIMEOUT;
+use crate::{Error, ErrorKind, Result};
+
+pub(super) struct Greeted {
+    pub stream: BoxStream,
+    /// What arrived behind the welcome.
+    pub buffer: BytesMut,
+    pub welcome: Welcome,
+    pub round_trip: Duration,
+}
+
+pub(super) async fn dial(connector: &Connector, address: &str) -> Result<Greeted> {
+    let dialling = async { greet(connector(address.to_owned()).await.map_err(broken)?).await };
+    timeout(DIAL_TIMEOUT, dialling).await.unwrap_or_else(|_| Err(broken("no answer")))
+}
+
+async fn greet(mut stream: BoxStream) -> Result<Greeted> {
+    let started = Instant::now();
+    write(&mut stream, &frame::greeting(Kind::Client)).await?;
+    let mut theirs = [0; GREETING_BYTES];
+    stream.read_exact(&mut theirs).await.map_err(|_| broken("it hung up without a greeting"))?;
+    frame::negotiate(&theirs)?;
+
+    let greeted = Instant::now();
+    let mut hello = Vec::new();
+    frame::encode(&(0 as wire::Channel, Request::Hello(Hello::default())), &mut hello)?;
+    write(&mut stream, &hello).await?;
+    let mut buffer = BytesMut::new();
+    let welcome = read_welcome(&mut stream, &mut buffer).await?;
+    Ok(Greeted { stream, buffer, welcome, round_trip: greeted.elapsed().min(greeted - started) })
+}
+
+async fn write(stream: &mut BoxStream, bytes: &[u8]) -> Result<()> {
+    stream.write_all(bytes).await.map_err(broken)?;
+    stream.flush().await.map_err(broken)
+}
+
+async fn read_welcome(stream: &mut BoxStream, buffer: &mut BytesMut) -> Result<Welcome> {
+    loop {
+        match frame::decode::<(wire::Channel, Response)>(buffer).map_err(broken)? {
+            Some((0, Response::Welcome(welcome))) => return Ok(welcome),
+            Some((0, Response::Failed(failure))) => return Err(failure.into()),
+            Some(_) => return Err(Error::unexpected()),
+            None if stream.read_buf(buffer).await.map_err(broken)? == 0 => return Err(broken("it hung up")),
+            None => {}
+        }
+    }
+}
+
+fn broken(cause: impl ToString) -> Error {
+    Error::new(ErrorKind::Unavailable, cause.to_string())
+}

@@ -1,0 +1,122 @@
+//! Connecting to a cluster.
+
+use std::fmt;
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use restante_protocol::call::ClusterCall;
+use tokio::io::{AsyncRead, AsyncWrite};
+
+use crate::limits::DEFAULT_TIMEOUT;
+use crate::net::{BoxStream, Connector, Pool, Wanted, tcp};
+use crate::{Client, Error, ErrorKind, Name, RepositoryInfo, Result};
+
+/// Connects with the default [`ConnectOptions`].
+///
+/// `addresses` is `HOST:PORT`, or several with commas between them. One live address is enough to
+/// find the rest.
+pub async fn connect(addresses: &str) -> Result<Client> {
+    ConnectOptions::new().connect(addresses).await
+}
+
+/// How to connect.
+#[derive(Clone)]
+#[must_use]
+pub struct ConnectOptions {
+    pub(crate) timeout: Duration,
+    pub(crate) via: Option<String>,
+    pub(crate) seed: Option<u64>,
+    pub(crate) connector: Connector,
+}
+
+impl Default for ConnectOptions {
+    fn default() -> Self {
+        Self { timeout: DEFAULT_TIMEOUT, via: None, seed: None, connector: Arc::new(|to| Box::pin(tcp(to))) }
+    }
+}
+
+impl ConnectOptions {
+    /// The defaults.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// How long to keep trying while the cluster does not answer. The default is 30 seconds.
+    ///
+    /// It never ends a session that is merely idle.
+    pub fn timeout(mut self, timeout: Duration) -> Self {
+        self.timeout = timeout;
+        self
+    }
+
+    /// Sends everything through the repository of this name, instead of the nearest.
+    pub fn via(mut self, repository: &str) -> Self {
+        self.via = Some(repository.to_owned());
+        self
+    }
+
+    /// Makes ids and jitter repeatable. Two clients of one cluster must never share a seed.
+    #[doc(hidden)]
+    pub fn seed(mut self, seed: u64) -> Self {
+        self.seed = Some(seed);
+        self
+    }
+
+    /// Replaces TCP with any byte stream to an address.
+    #[doc(hidden)]
+    pub fn connector<F, S>(mut self, connect: impl Fn(String) -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = io::Result<S>> + Send + 'static,
+        S: AsyncRead + AsyncWrite + Send + Unpin + 'static,
+    {
+        self.connector = Arc::new(move |address| {
+            let stream = connect(address);
+            Box::pin(async move { Ok(Box::new(stream.await?) as BoxStream) })
+        });
+        self
+    }
+
+    /// Connects to the cluster that answers first at `addresses`, as in [`connect`].
+    pub async fn connect(self, addresses: &str) -> Result<Client> {
+        let via = self.via.as_deref().map(Name::new).transpose()?;
+        let pool = Pool::new(self, via, parse(addresses)?, Wanted::Cluster);
+        pool.first_contact().await?;
+        Ok(Client::new(pool))
+    }
+
+    /// Founds a cluster on a repository that is waiting for one, and lists its repositories.
+    ///
+    /// Only the first of `addresses` is asked, so that a retry cannot found a second cluster.
+    pub async fn init(self, addresses: &str) -> Result<Vec<RepositoryInfo>> {
+        let mut addresses = parse(addresses)?;
+        addresses.truncate(1);
+        let pool = Pool::new(self, None, addresses, Wanted::Founder);
+        pool.first_contact().await?;
+        Client::new(pool).list_repositories(ClusterCall::Init).await
+    }
+}
+
+impl fmt::Debug for ConnectOptions {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut options = f.debug_struct("ConnectOptions");
+        options.field("timeout", &self.timeout).field("via", &self.via).finish_non_exhaustive()
+    }
+}
+
+fn parse(addresses: &str) -> Result<Vec<String>> {
+    let check = |address: &str| match address.rsplit_once(':') {
+        Some((host, port))
+            if !host.is_empty()
+                && !host.contains(|c: char| c == '/' || c.is_whitespace() || c.is_control())
+                && port.parse::<u16>().is_ok() =>
+        {
+            Ok(address.to_owned())
+        }
+        _ => Err(Error::new(
+            ErrorKind::Invalid,
+            format!("{address:?} is not an address: write HOST:PORT, such as 127.0.0.1:7400"),
+        )),
+    };
+    addresses.split(',').map(str::trim).map(check).collect()
+}

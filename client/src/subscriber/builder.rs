@@ -1,0 +1,99 @@
+//! Opening a subscription.
+
+use futures_util::future::BoxFuture;
+
+use super::Subscriber;
+use super::driver::Driver;
+use super::session::Session;
+use crate::limits::{PREFETCH_BYTES, PREFETCH_EVENTS, SHARED_PREFETCH_EVENTS};
+use crate::prefetch::Amount;
+use crate::{Name, Pace, Position, Rate, Result, SubscriptionSetting, Topic};
+
+/// A subscription to be opened, from [`Topic::subscribe`]. Awaiting it gives the [`Subscriber`].
+#[derive(Clone, Debug)]
+#[must_use = "nothing is opened until it is awaited"]
+pub struct Subscribe {
+    topic: Topic,
+    name: String,
+    from: Position,
+    may_create: bool,
+    settings: Vec<SubscriptionSetting>,
+    to: Option<Position>,
+    pace: Pace,
+    prefetch: Option<(u32, u32)>,
+}
+
+impl Subscribe {
+    pub(crate) fn new(topic: &Topic, name: &str) -> Self {
+        Self {
+            topic: topic.clone(),
+            name: name.to_owned(),
+            from: Position::First,
+            may_create: true,
+            settings: Vec::new(),
+            to: None,
+            pace: Pace::Unlimited,
+            prefetch: None,
+        }
+    }
+
+    /// Where the subscription starts if it has to be made. The default is the oldest event.
+    pub fn from(mut self, position: Position) -> Self {
+        self.from = position;
+        self
+    }
+
+    /// Fails with [`NotFound`](crate::ErrorKind::NotFound) instead of making the subscription.
+    pub fn existing(mut self) -> Self {
+        self.may_create = false;
+        self
+    }
+
+    /// Adds settings for a subscription that has to be made. If it exists, another filter or mode
+    /// is a [`Conflict`](crate::ErrorKind::Conflict).
+    pub fn settings(mut self, settings: impl IntoIterator<Item = SubscriptionSetting>) -> Self {
+        self.settings.extend(settings);
+        self
+    }
+
+    /// Ends the stream when nothing up to `position` is left. [`Position::New`] is the present end.
+    pub fn to(mut self, position: Position) -> Self {
+        self.to = Some(position);
+        self
+    }
+
+    /// Hands out events no faster than `rate`, for example to spare a database during a recovery.
+    pub fn rate(mut self, rate: Rate) -> Self {
+        self.pace = Pace::Rate(rate);
+        self
+    }
+
+    /// How much to fetch ahead of the program. The default is 8 MiB, and 32,768 events or, on a
+    /// shared subscription, 32. With one event, nothing waits behind a busy program.
+    pub fn prefetch(mut self, events: u32, bytes: u32) -> Self {
+        self.prefetch = Some((events, bytes));
+        self
+    }
+
+    async fn open(self) -> Result<Subscriber> {
+        self.pace.check()?;
+        self.settings.iter().try_for_each(SubscriptionSetting::check)?;
+        let window = self.prefetch.map(|(events, bytes)| Amount::window(events, bytes)).transpose()?;
+        let create_from = self.may_create.then_some(self.from);
+        let mut driver =
+            Driver::new(&self.topic, Name::new(&self.name)?, create_from, self.settings, self.to);
+        let (channel, subscribed) = driver.open_first().await?;
+        let events = if subscribed.info.settings.shared { SHARED_PREFETCH_EVENTS } else { PREFETCH_EVENTS };
+        let window = window.map_or_else(|| Amount::window(events, PREFETCH_BYTES), Ok)?;
+        Ok(Subscriber::start(Session::new(window, self.pace, &subscribed), subscribed, driver, channel))
+    }
+}
+
+impl IntoFuture for Subscribe {
+    type Output = Result<Subscriber>;
+    type IntoFuture = BoxFuture<'static, Self::Output>;
+
+    fn into_future(self) -> Self::IntoFuture {
+        Box::pin(self.open())
+    }
+}

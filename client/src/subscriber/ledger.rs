@@ -1,0 +1,241 @@
+//! What the program has taken and settled, and how much of that the cluster has confirmed.
+//!
+//! A take or an ACK only extends a list of ranges. The lists are folded into sets once for each
+//! `Settle`. An event is *held* from when it is taken until the program ACKs or NAKs it, and a
+//! reconnecting client names it until that is confirmed, so it is never handed out twice.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+use std::time::Duration;
+
+use rangemap::RangeSet;
+use restante_protocol::limits::{MAX_HELD_RANGES, MAX_SETTLE_RANGES, MAX_SETTLES_IN_FLIGHT};
+use restante_protocol::wire::{Seqs, Settle};
+
+use crate::limits::{EAGER_SETTLES, NOTED_RANGES};
+
+#[derive(Default)]
+pub(super) struct Ledger {
+    noted_taken: Seqs,
+    noted_acks: Seqs,
+    held: RangeSet<u64>,
+    /// Numbers that are accounted for without an event: gaps handed out, and what was skipped.
+    absent: RangeSet<u64>,
+    unsent_taken: RangeSet<u64>,
+    unsent_acks: RangeSet<u64>,
+    unsent_naks: VecDeque<(Range<u64>, Option<Duration>)>,
+    /// Each with the number of changes that its confirmation completes.
+    in_flight: VecDeque<(Settle, u64)>,
+    last_id: u64,
+    last_nak_id: u64,
+    /// ACKs and NAKs so far, and how many of them are confirmed.
+    changes: u64,
+    confirmed: u64,
+}
+
+impl Ledger {
+    pub fn take(&mut self, seq: u64) {
+        note(&mut self.noted_taken, seq..seq + 1);
+        self.fold_if_long();
+    }
+
+    /// Undoes a `take` of an event that the program never saw.
+    pub fn release(&mut self, seq: u64) {
+        self.fold();
+        self.held.remove(seq..seq + 1);
+        self.unsent_taken.remove(seq..seq + 1);
+    }
+
+    /// Takes the first part of a gap that the program has heard nothing of.
+    pub fn take_gap(&mut self, gap: Range<u64>) -> Option<Range<u64>> {
+        let mut known = self.unconfirmed();
+        known.extend(self.absent.iter().cloned());
+        let part = known.gaps(&gap).next()?;
+        self.held.insert(part.clone());
+        self.absent.insert(part.clone());
+        Some(part)
+    }
+
+    /// Acknowledges numbers that were never handed out.
+    pub fn skip(&mut self, seqs: Range<u64>) {
+        self.absent.insert(seqs.clone());
+        self.ack(seqs);
+    }
+
+    pub fn ack(&mut self, seqs: Range<u64>) {
+        self.changes += 1;
+        note(&mut self.noted_acks, seqs);
+        self.fold_if_long();
+    }
+
+    /// Acknowledges everything that is held up to `last`, but for `except`.
+    pub fn ack_through(&mut self, last: u64, except: Option<u64>) {
+        self.fold();
+        let end = last.saturating_add(1);
+        let held = self.held.iter().take_while(|range| range.start < end);
+        for range in held.map(|range| range.start..range.end.min(end)).collect::<Seqs>() {
+            let parts = match except.filter(|seq| range.contains(seq)) {
+                Some(seq) => [range.start..seq, seq + 1..range.end],
+                None => [range, 0..0],
+            };
+            parts.into_iter().filter(|part| !part.is_empty()).for_each(|part| self.ack(part));
+        }
+    }
+
+    /// Returns false, and does nothing, if the event is no longer held.
+    pub fn nak(&mut self, seq: u64, delay: Option<Duration>) -> bool {
+        if !self.holds(seq) {
+            return false;
+        }
+        self.changes += 1;
+        self.held.remove(seq..seq + 1);
+        match self.unsent_naks.back_mut() {
+            Some((last, same)) if last.end == seq && *same == delay => last.end += 1,
+            _ => self.unsent_naks.push_back((seq..seq + 1, delay)),
+        }
+        true
+    }
+
+    pub fn extend(&mut self, seq: u64) {
+        if self.holds(seq) {
+            self.unsent_taken.insert(seq..seq + 1);
+        }
+    }
+
+    fn holds(&mut self, seq: u64) -> bool {
+        self.fold();
+        self.held.contains(&seq)
+    }
+
+    pub fn holds_nothing(&mut self) -> bool {
+        self.fold();
+        self.held.is_empty()
+    }
+
+    fn fold_if_long(&mut self) {
+        if self.noted_taken.len() + self.noted_acks.len() > NOTED_RANGES {
+            self.fold();
+        }
+    }
+
+    fn fold(&mut self) {
+        for range in self.noted_taken.drain(..) {
+            // A dead letter can come again from within a gap.
+            self.absent.remove(range.clone());
+            self.held.insert(range.clone());
+            self.unsent_taken.insert(range);
+        }
+        for range in self.noted_acks.drain(..) {
+            self.held.remove(range.clone());
+            self.unsent_acks.insert(range);
+        }
+        // No session holds more, so the oldest have long passed their deadline and been taken back.
+        for set in [&mut self.held, &mut self.absent] {
+            while let Some(oldest) = set.first().filter(|_| set.len() > MAX_HELD_RANGES).cloned() {
+                set.remove(oldest);
+            }
+        }
+    }
+
+    pub fn has_unsent(&self) -> bool {
+        !(self.noted_taken.is_empty()
+            && self.noted_acks.is_empty()
+            && self.unsent_taken.is_empty()
+            && self.unsent_acks.is_empty()
+            && self.unsent_naks.is_empty())
+    }
+
+    /// The next `Settle` that should go out now. Unless `is_urgent`, few are kept in flight.
+    pub fn cut(&mut self, is_urgent: bool) -> Option<Settle> {
+        let limit = if is_urgent { MAX_SETTLES_IN_FLIGHT } else { EAGER_SETTLES };
+        if !self.has_unsent() || self.in_flight.len() >= limit {
+            return None;
+        }
+        self.fold();
+        let taken = split_off(&mut self.unsent_taken, MAX_SETTLE_RANGES);
+        let acks = split_off(&mut self.unsent_acks, MAX_SETTLE_RANGES - taken.len());
+        let naks = self.unsent_naks.len().min(MAX_SETTLE_RANGES - taken.len() - acks.len());
+        let mut settle =
+            Settle { id: 0, taken: Seqs::new(), acks, naks: self.unsent_naks.drain(..naks).collect() };
+        if !settle.acks.is_empty() || !settle.naks.is_empty() {
+            self.last_id += 1;
+            settle.id = self.last_id;
+            if !settle.naks.is_empty() {
+                self.last_nak_id = settle.id;
+            }
+            let completes = if self.has_unsent() { self.confirmed } else { self.changes };
+            self.in_flight.push_back((settle.clone(), completes));
+        }
+        Some(Settle { taken, ..settle })
+    }
+
+    pub fn settled(&mut self, id: u64) {
+        while let Some((_, completes)) = self.in_flight.pop_front_if(|(settle, _)| settle.id <= id) {
+            self.confirmed = self.confirmed.max(completes);
+        }
+    }
+
+    pub fn has_in_flight(&self) -> bool {
+        !self.in_flight.is_empty()
+    }
+
+    pub fn changes(&self) -> u64 {
+        self.changes
+    }
+
+    pub fn has_confirmed(&self, changes: u64) -> bool {
+        self.confirmed >= changes
+    }
+
+    /// Whether there is a NAK that the repository had not seen as of the `Settle` with this id.
+    pub fn has_nak_after(&self, id: u64) -> bool {
+        self.last_nak_id > id || !self.unsent_naks.is_empty()
+    }
+
+    /// The channel is gone. What it left unconfirmed is sent again on the next.
+    pub fn requeue(&mut self) {
+        for (settle, _) in self.in_flight.drain(..).rev() {
+            self.unsent_acks.extend(settle.acks);
+            settle.naks.into_iter().rev().for_each(|nak| self.unsent_naks.push_front(nak));
+        }
+        (self.last_id, self.last_nak_id) = (0, 0);
+    }
+
+    /// For `Resume`: the events that were taken, with no confirmed ACK or NAK.
+    pub fn holding(&mut self) -> Seqs {
+        let mut holding = self.unconfirmed();
+        // `Resume` reports them as taken. A later report could be of one that has been NAKed.
+        self.unsent_taken.clear();
+        self.absent.iter().for_each(|range| holding.remove(range.clone()));
+        let excess = holding.len().saturating_sub(MAX_HELD_RANGES);
+        holding.into_iter().skip(excess).collect()
+    }
+
+    fn unconfirmed(&mut self) -> RangeSet<u64> {
+        self.fold();
+        let settles = || self.in_flight.iter().map(|(settle, _)| settle);
+        let acks = settles().flat_map(|settle| &settle.acks).chain(self.unsent_acks.iter());
+        let naks = settles().flat_map(|settle| &settle.naks).chain(&self.unsent_naks).map(|(seqs, _)| seqs);
+        self.held.iter().chain(acks).chain(naks).cloned().collect()
+    }
+
+    /// A seek has made everything void.
+    pub fn forget(&mut self) {
+        *self = Self { changes: self.changes, confirmed: self.changes, ..Self::default() };
+    }
+}
+
+fn note(list: &mut Seqs, seqs: Range<u64>) {
+    match list.last_mut() {
+        Some(last) if last.end == seqs.start => last.end = seqs.end,
+        _ => list.push(seqs),
+    }
+}
+
+fn split_off(set: &mut RangeSet<u64>, most: usize) -> Seqs {
+    let lowest: Seqs = set.iter().take(most).cloned().collect();
+    if let Some(last) = lowest.last() {
+        set.remove(0..last.end);
+    }
+    lowest
+}

@@ -1,0 +1,111 @@
+//! The handle on a topic, from which sessions are opened. Its administration is in `admin`.
+
+use std::fmt;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use restante_protocol::call::{ClusterCall, Reply, Route, TopicCall};
+use restante_protocol::wire::{Request, TopicRef};
+use uuid::Uuid;
+
+use crate::call::call;
+use crate::net::Pool;
+use crate::steering::Steering;
+use crate::{Event, Name, Position, Publisher, Replay, Result, RoundTrip, Stored, Subscribe};
+
+/// One topic, from [`Client::topic`](crate::Client::topic). Clones share everything.
+///
+/// It stays with the topic that had the name when it was made. Once that is removed, everything
+/// fails with [`TopicGone`](crate::ErrorKind::TopicGone), even if another topic takes the name.
+#[derive(Clone)]
+pub struct Topic {
+    name: Name,
+    id: Uuid,
+    generation: u64,
+    pub(crate) steering: Arc<Steering>,
+    publisher: Arc<Mutex<Option<Publisher>>>,
+}
+
+impl Topic {
+    pub(crate) fn new(pool: Arc<Pool>, name: Name, Route { id, generation, members }: Route) -> Self {
+        let reference = TopicRef { name: name.clone(), known: Some((id, generation)) };
+        let steering = Steering::new(pool, Some(reference), members);
+        Self { name, id, generation, steering, publisher: Arc::default() }
+    }
+
+    /// Its name.
+    pub fn name(&self) -> &Name {
+        &self.name
+    }
+
+    /// What tells it from an earlier or later topic of the same name.
+    pub fn id(&self) -> Uuid {
+        self.id
+    }
+
+    /// Which history of the topic its numbers belong to.
+    pub fn generation(&self) -> u64 {
+        self.generation
+    }
+
+    /// Stores one event. When this returns, it is on a majority's disks.
+    ///
+    /// Concurrent calls share one anonymous publisher, and so its batches. A refusal or a timeout
+    /// fails the calls that are waiting then, and the next call starts afresh.
+    pub async fn publish(&self, event: impl Into<Event>) -> Result<Stored> {
+        let publisher = {
+            let mut shared = self.publisher.lock();
+            shared.take_if(|publisher| publisher.is_stopped());
+            shared.get_or_insert_with(|| Publisher::on_demand(self)).clone()
+        };
+        publisher.publish(event).await
+    }
+
+    /// Opens a publisher that the topic forgets when it closes.
+    pub async fn publisher(&self) -> Result<Publisher> {
+        Publisher::open(self, None).await
+    }
+
+    /// Opens a publisher whose counter the topic keeps for ever. Any other of this name is fenced.
+    pub async fn named_publisher(&self, name: &str) -> Result<Publisher> {
+        Publisher::open(self, Some(Name::new(name)?)).await
+    }
+
+    /// Receives the events of the subscription `name`, which is made if need be. Await the result.
+    pub fn subscribe(&self, name: &str) -> Subscribe {
+        Subscribe::new(self, name)
+    }
+
+    /// Reads from the oldest event to the one that is newest now, and records nothing. Await the result.
+    pub fn replay(&self) -> Replay {
+        Replay::new(self, Position::First, Some(Position::New))
+    }
+
+    /// Reads events as they are stored, from now on, and records nothing. Await the result.
+    pub fn live(&self) -> Replay {
+        Replay::new(self, Position::New, None)
+    }
+
+    /// Measures the round trip to each member. It waits a few seconds for silent ones.
+    pub async fn ping(&self) -> Result<Vec<RoundTrip>> {
+        Ok(self.steering.round_trips().await)
+    }
+
+    pub(crate) fn reference(&self) -> TopicRef {
+        TopicRef { name: self.name.clone(), known: Some((self.id, self.generation)) }
+    }
+
+    pub(crate) async fn call(&self, request: TopicCall) -> Result<Reply> {
+        call(&self.steering, Request::Topic(self.reference(), request)).await
+    }
+
+    pub(crate) async fn call_cluster(&self, request: ClusterCall) -> Result<Reply> {
+        call(&self.steering, Request::Cluster(request)).await
+    }
+}
+
+impl fmt::Debug for Topic {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Topic").field("name", &self.name).field("id", &self.id).finish_non_exhaustive()
+    }
+}
