@@ -1,1 +1,82 @@
-fn main() {}
+//! The `restante` command line. It parses, calls the client or repository library, and prints.
+
+mod commands;
+mod contexts;
+mod error;
+mod global;
+mod limits;
+mod output;
+mod signals;
+mod values;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+use crate::commands::Command;
+use crate::error::{Cannot, Result};
+use crate::global::Global;
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+/// Holds events until their recipients call for them
+#[derive(Parser)]
+#[command(
+    version,
+    after_help = "\
+    Exit codes: 0 done, 1 failed, 2 bad usage, 3 a check found problems, 4 outcome unknown.\n\
+    New here? Run `restante demo`."
+)]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    global: Global,
+}
+
+fn main() -> ExitCode {
+    match run(Arguments::parse()) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            output::status(format_args!("error: {}", error.message));
+            ExitCode::from(error.exit as u8)
+        }
+    }
+}
+
+fn run(Arguments { command, global }: Arguments) -> Result {
+    // The command runs on this thread and may block on a terminal. Connections live on the workers.
+    let mut runtime = tokio::runtime::Builder::new_multi_thread();
+    if !command.runs_repositories() {
+        runtime.worker_threads(1);
+    }
+    let runtime = runtime.enable_all().build().cannot("start")?;
+    let outcome = runtime.block_on(command.run(&global));
+    // A thread may be stuck reading stdin or writing stdout.
+    runtime.shutdown_background();
+    outcome
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    use super::*;
+
+    #[test]
+    fn the_definitions_are_consistent() {
+        Arguments::command().debug_assert();
+    }
+
+    #[test]
+    fn every_verb_has_its_alias() {
+        let aliases = [("add", "create"), ("ls", "list"), ("info", "describe"), ("rm", "delete")];
+        for group in Arguments::command().get_subcommands() {
+            for (verb, alias) in aliases {
+                let named = |name| group.find_subcommand(name).map(clap::Command::get_name);
+                assert_eq!(named(verb), named(alias), "{group} {verb}");
+            }
+        }
+    }
+}

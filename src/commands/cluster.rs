@@ -1,0 +1,108 @@
+//! `restante cluster`.
+
+use std::time::Duration;
+
+use restante_client::Client;
+use restante_protocol::{Name, RepositoryInfo};
+
+use super::bundle::unsettled;
+use super::waiting::while_advancing;
+use crate::error::Result;
+use crate::global::Global;
+use crate::output::{Force, Progress, Row, print_check, print_table, status};
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// List the repositories
+    #[command(visible_alias = "list")]
+    Ls,
+    /// Found a cluster on a repository that is waiting for one
+    Init,
+    /// Exit 0 if the catalog and every bundle are at full strength
+    Check {
+        /// Exit 0 if this repository can be stopped now
+        #[arg(long, value_name = "REPOSITORY")]
+        without: Option<Name>,
+    },
+    /// Move a repository's leaders and copies away, and wait until it is empty
+    Drain { repository: Name },
+    /// Let a drained repository hold copies again
+    Undrain { repository: Name },
+    /// Remove a repository from the cluster for good
+    #[command(visible_alias = "delete")]
+    Rm {
+        repository: Name,
+        #[command(flatten)]
+        force: Force,
+    },
+}
+
+pub async fn run(command: Command, global: &Global) -> Result {
+    match command {
+        Command::Ls => {
+            print_table(global.json, global.connect().await?.repositories().await?.iter().map(row))
+        }
+        Command::Init => {
+            let repositories = global.options().init(&global.servers()?.join(",")).await?;
+            status("founded the cluster");
+            print_table(global.json, repositories.iter().map(row))
+        }
+        Command::Check { without: None } => {
+            let report = global.connect().await?.check().await?;
+            print_check(global.json, &report, "the catalog and every bundle are at full strength")
+        }
+        Command::Check { without: Some(repository) } => {
+            let report = global.connect().await?.check_without(repository.as_str()).await?;
+            print_check(global.json, &report, format_args!("{repository} can be stopped now"))
+        }
+        Command::Drain { repository } => drain(&global.connect().await?, &repository, global.timeout).await,
+        Command::Undrain { repository } => {
+            global.connect().await?.undrain(repository.as_str()).await?;
+            status(format_args!("{repository} may hold copies again"));
+            Ok(())
+        }
+        Command::Rm { repository, force } => {
+            let client = global.connect().await?;
+            force.confirm(format_args!("remove repository {repository} from the cluster for good"))?;
+            client.remove_repository(repository.as_str()).await?;
+            status(format_args!("removed repository {repository}"));
+            Ok(())
+        }
+    }
+}
+
+async fn drain(client: &Client, name: &Name, timeout: Duration) -> Result {
+    client.drain(name.as_str()).await?;
+    let (progress, mut total) = (Progress::new(), 0);
+    let show = move |repository: &RepositoryInfo| {
+        total = repository.topics.max(total);
+        progress.show(format!("moving topics off {name}"), total - repository.topics, total);
+    };
+    // One large topic may take longer than the timeout, so the mark looks into the bundles.
+    let mark = async || {
+        let mut moving = Vec::new();
+        for topic in client.topics().await? {
+            if topic.voters.contains(name) || topic.replay_members.contains(name) {
+                moving.push(unsettled(&client.topic(topic.name.as_str()).await?).await?);
+            }
+        }
+        Ok(moving)
+    };
+    while_advancing(timeout, client.wait_for_drain(name.as_str(), show), mark).await?;
+    status(format_args!("{name} is drained"));
+    Ok(())
+}
+
+fn row(repository: &RepositoryInfo) -> Row {
+    Row::default()
+        .with("name", &repository.name)
+        .with("address", repository.address.as_str())
+        .with("zone", repository.zone.as_ref())
+        .with("up", repository.up)
+        .with("version", repository.version.as_str())
+        .with("topics", repository.topics)
+        .with("catalog_voter", repository.catalog_voter)
+        .with("replay_only", repository.replay_only)
+        .with("draining", repository.draining)
+        .with("client_address", repository.client_address.as_str())
+}

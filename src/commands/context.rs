@@ -1,0 +1,86 @@
+//! `restante context`.
+
+use restante_protocol::Name;
+
+use crate::contexts::{Context, Contexts};
+use crate::error::{Exit, Result};
+use crate::global::Global;
+use crate::output::{Cell, Force, Row, print_table, status};
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Save the addresses of --server under a name; the first context becomes the current one
+    #[command(visible_alias = "create")]
+    Add { name: Name },
+    /// List the contexts
+    #[command(visible_alias = "list")]
+    Ls,
+    /// Make a context the current one
+    Use { name: Name },
+    /// Remove a context
+    #[command(visible_alias = "delete")]
+    Rm {
+        name: Name,
+        #[command(flatten)]
+        force: Force,
+    },
+}
+
+pub fn run(command: Command, global: &Global) -> Result {
+    match command {
+        Command::Add { name } => add(name, global),
+        Command::Ls => list(global),
+        Command::Use { name } => {
+            Contexts::update(|saved| {
+                saved.get(&name)?;
+                saved.current = Some(name.clone());
+                Ok(())
+            })?;
+            status(format_args!("using context {name}"));
+            Ok(())
+        }
+        Command::Rm { name, force } => remove(&name, &force),
+    }
+}
+
+fn add(name: Name, global: &Global) -> Result {
+    let servers = global.given_servers()?.ok_or_else(|| {
+        Exit::Usage
+            .because(format_args!("a context needs addresses: restante context add {name} -s HOST:PORT"))
+    })?;
+    let first = Contexts::update(|saved| {
+        if saved.contexts.insert(name.clone(), Context { servers }).is_some() {
+            return Err(Exit::Failed.because(format_args!("context {name} exists: remove it first")));
+        }
+        let first = saved.contexts.len() == 1;
+        if first {
+            saved.current = Some(name.clone());
+        }
+        Ok(first)
+    })?;
+    status(format_args!("saved context {name}{}", if first { ", and using it" } else { "" }));
+    Ok(())
+}
+
+fn list(global: &Global) -> Result {
+    let saved = Contexts::load()?;
+    let rows = saved.contexts.iter().map(|(name, context)| {
+        Row::default()
+            .with("name", name)
+            .with("current", saved.current.as_ref() == Some(name))
+            .with("servers", Cell::list(&context.servers))
+    });
+    print_table(global.json, rows)
+}
+
+fn remove(name: &Name, force: &Force) -> Result {
+    Contexts::load()?.get(name)?;
+    force.confirm(format_args!("remove context {name}"))?;
+    Contexts::update(|saved| {
+        saved.contexts.remove(name);
+        saved.current.take_if(|current| current == name);
+        Ok(())
+    })?;
+    status(format_args!("removed context {name}"));
+    Ok(())
+}

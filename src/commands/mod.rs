@@ -1,0 +1,104 @@
+//! One module for each group of commands.
+
+mod bench;
+mod bundle;
+mod cluster;
+mod context;
+mod dead;
+mod demo;
+mod dev;
+mod ping;
+mod publish;
+mod publisher;
+mod replay;
+mod serve;
+mod settle;
+mod subscribe;
+mod subscription;
+mod topic;
+mod waiting;
+
+use crate::error::Result;
+use crate::global::Global;
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Watch a subscriber recover what it missed while a repository is killed
+    Demo,
+    /// Run three local repositories until Ctrl-C
+    Dev(dev::Args),
+    /// Run a repository
+    ///
+    /// With an empty data directory, on loopback and without --join, it founds a cluster. Otherwise
+    /// it joins one, or waits for `restante cluster init`. The same command line restarts it.
+    /// RESTANTE_LOG sets the log level.
+    Serve(serve::Args),
+    /// Add, list, change and remove topics
+    #[command(subcommand)]
+    Topic(topic::Command),
+    /// Publish a text, a file, or each line of stdin
+    #[command(visible_alias = "publish")]
+    Pub(publish::Args),
+    /// Receive events, and acknowledge them
+    ///
+    /// An event is acknowledged once it is written to stdout, so the reader of a pipe may still
+    /// lose it. --exec gives at least once, and --out exactly once.
+    #[command(visible_alias = "subscribe")]
+    Sub(subscribe::Args),
+    /// Print stored events, and record nothing
+    Replay(replay::Args),
+    /// Acknowledge events by number
+    Ack(settle::Events),
+    /// Count a failed delivery of events, so that they come again
+    Nak(settle::NakArgs),
+    /// List and retry events that reached the delivery limit
+    #[command(subcommand)]
+    Dead(dead::Command),
+    /// Add, list, change and remove subscriptions
+    #[command(subcommand)]
+    Subscription(subscription::Command),
+    /// List and remove named publishers
+    #[command(subcommand)]
+    Publisher(publisher::Command),
+    /// List, check, drain and remove repositories
+    #[command(subcommand)]
+    Cluster(cluster::Command),
+    /// List and change the repositories that hold a topic
+    #[command(subcommand)]
+    Bundle(bundle::Command),
+    /// Show each repository's round trip, and which one would steer
+    Ping(ping::Args),
+    /// Measure publishing and consuming, on a scratch topic
+    Bench(bench::Args),
+    /// Save the addresses of clusters under names
+    #[command(subcommand)]
+    Context(context::Command),
+}
+
+impl Command {
+    pub fn runs_repositories(&self) -> bool {
+        matches!(self, Self::Dev(_) | Self::Serve(_))
+    }
+
+    pub async fn run(self, global: &Global) -> Result {
+        match self {
+            Self::Demo => demo::run(global).await,
+            Self::Dev(args) => dev::run(args).await,
+            Self::Serve(args) => serve::run(args).await,
+            Self::Topic(command) => topic::run(command, global).await,
+            Self::Pub(args) => publish::run(args, global).await,
+            Self::Sub(args) => subscribe::run(args, global).await,
+            Self::Replay(args) => replay::run(args, global).await,
+            Self::Ack(events) => settle::ack(events, global).await,
+            Self::Nak(args) => settle::nak(args, global).await,
+            Self::Dead(command) => dead::run(command, global).await,
+            Self::Subscription(command) => subscription::run(command, global).await,
+            Self::Publisher(command) => publisher::run(command, global).await,
+            Self::Cluster(command) => cluster::run(command, global).await,
+            Self::Bundle(command) => bundle::run(command, global).await,
+            Self::Ping(args) => ping::run(args, global).await,
+            Self::Bench(args) => bench::run(args, global).await,
+            Self::Context(command) => context::run(command, global),
+        }
+    }
+}

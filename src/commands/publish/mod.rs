@@ -1,0 +1,164 @@
+//! `restante pub`.
+//!
+//! One half reads and sends, and the other takes confirmations in the same order, so neither a
+//! slow producer nor a slow cluster delays the other half. Whatever stops the sending, every line
+//! that was sent is accounted for before the command ends.
+
+mod input;
+mod lines;
+mod tally;
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use bytes::Bytes;
+use restante_client::{Confirmation, ErrorKind, Publisher};
+use restante_protocol::limits::MAX_PRIORITY;
+use restante_protocol::{Event, Name};
+use tokio::sync::{Notify, mpsc};
+
+use self::input::Input;
+use self::tally::Tally;
+use crate::error::{Error, Exit, Result};
+use crate::global::Global;
+use crate::limits::MAX_UNCONFIRMED_LINES;
+use crate::output::counted;
+use crate::signals::Stop;
+use crate::values;
+
+#[derive(clap::Args)]
+pub struct Args {
+    topic: Name,
+    /// The payload [default: an event for each line of stdin]
+    text: Option<OsString>,
+    /// Publish this file as one event, of up to 1MiB; - is stdin
+    #[arg(long, conflicts_with = "text")]
+    file: Option<PathBuf>,
+    /// Levels between /, which subscribers filter by
+    #[arg(long)]
+    subject: Option<String>,
+    /// Add a header; may repeat
+    #[arg(short = 'H', long = "header", value_name = "KEY:VALUE", value_parser = values::header)]
+    headers: Vec<(String, String)>,
+    /// Store this one event only once within the topic's id window
+    #[arg(long)]
+    id: Option<String>,
+    /// From 0 to 7, the most urgent; it is delivered with the event
+    #[arg(long, default_value_t = 0, value_parser = clap::value_parser!(u8).range(..=i64::from(MAX_PRIORITY)))]
+    priority: u8,
+    /// The event's lifetime; it is delivered with the event
+    #[arg(long, value_name = "DURATION", value_parser = values::duration)]
+    ttl: Option<Duration>,
+    /// Publish as this named publisher, after its stored counter
+    #[arg(long = "as", value_name = "PUBLISHER")]
+    name: Option<Name>,
+    /// Line N is counter N: store only what is missing, and fail on other or shorter input
+    #[arg(long, requires = "name")]
+    resume: bool,
+    /// Confirm no event; only a failure is reported
+    #[arg(long, conflicts_with_all = ["resume", "id"])]
+    no_wait: bool,
+}
+
+impl Args {
+    /// What every event has besides its payload.
+    fn template(&self) -> Result<Event> {
+        let mut event = Event::default().with_subject(self.subject.clone().unwrap_or_default());
+        (event.headers, event.id) = (self.headers.clone(), self.id.clone());
+        (event.priority, event.ttl) = (self.priority, self.ttl);
+        event.check().map_err(|failure| Exit::Usage.because(failure))?;
+        Ok(event)
+    }
+}
+
+pub async fn run(args: Args, global: &Global) -> Result {
+    let template = args.template()?;
+    let input = Input::open(&args).await?;
+    let topic = global.topic(&args.topic).await?;
+    let publisher = match &args.name {
+        Some(name) => topic.named_publisher(name.as_str()).await?,
+        None => topic.publisher().await?,
+    };
+    let mut tally = Tally::new(global.json && !args.no_wait, input.is_lines());
+    let mut sender = Sender { publisher, input, template };
+    let resumed = if args.resume { sender.pass_stored(&mut tally).await } else { Ok(()) };
+    let sent = match resumed {
+        Ok(()) => pipeline(&mut sender, &mut tally).await.map_err(|error| tally.explain(error)),
+        Err(error) => Err(error.and("nothing was stored")),
+    };
+    // Every event's fate is known by now. Closing only lets the topic forget the session sooner.
+    if sent.is_ok() || !tally.has_failed() {
+        let _ = sender.publisher.close().await;
+    }
+    sent?;
+    if !args.no_wait && !global.json {
+        tally.summarize();
+    }
+    Ok(())
+}
+
+async fn pipeline(sender: &mut Sender, tally: &mut Tally) -> Result {
+    let (stop, failed) = (Stop::on_signals()?, Notify::new());
+    let (sent, unconfirmed) = mpsc::channel(MAX_UNCONFIRMED_LINES);
+    let sending = async {
+        tokio::select! {
+            biased;
+            () = failed.notified() => Ok(()),
+            () = stop.requested() => Err(Exit::Failed.because("interrupted")),
+            done = sender.send_all(sent) => done,
+        }
+    };
+    let (sent, confirmed) = tokio::join!(sending, tally.confirm_all(unconfirmed, &failed));
+    confirmed.and(sent)
+}
+
+struct Sender {
+    publisher: Publisher,
+    input: Input,
+    template: Event,
+}
+
+impl Sender {
+    fn event(&self, payload: Bytes) -> Event {
+        let mut event = self.template.clone();
+        event.payload = payload;
+        event
+    }
+
+    async fn send_all(&mut self, sent: mpsc::Sender<Confirmation>) -> Result {
+        // The place is reserved first, so that being cancelled loses no confirmation.
+        while let Some(payload) = self.input.next().await?
+            && let Ok(place) = sent.reserve().await
+        {
+            place.send(self.publisher.send(self.event(payload)).await?);
+        }
+        Ok(())
+    }
+
+    /// Reads past the lines that are stored. None counts as a duplicate until the last has matched.
+    async fn pass_stored(&mut self, tally: &mut Tally) -> Result {
+        let stored = self.publisher.stored_counter();
+        let mut last = None;
+        for read in 0..stored {
+            last = Some(self.input.next().await?.ok_or_else(|| {
+                let read = counted(read, "line");
+                Exit::Failed.because(format_args!(
+                    "the input has {read}, but this publisher has stored {stored}: {OTHER_INPUT}"
+                ))
+            })?);
+        }
+        let Some(last) = last else { return Ok(()) };
+        let confirmed = self.publisher.publish_at(stored, self.event(last)).await.map_err(|error| {
+            if error.kind() != ErrorKind::Conflict {
+                return Error::from(error);
+            }
+            Exit::Failed
+                .because(format_args!("line {stored} is not what this publisher stored there: {OTHER_INPUT}"))
+        })?;
+        (1..stored).try_for_each(|_| tally.record(None, true))?;
+        tally.record(confirmed.seq, confirmed.duplicate)
+    }
+}
+
+const OTHER_INPUT: &str = "--resume needs the same input as before, and other input needs another --as";

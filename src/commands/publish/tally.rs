@@ -1,0 +1,119 @@
+//! What became of the events that `pub` sent.
+
+use std::io::Write;
+
+use futures_util::FutureExt;
+use restante_client::{Confirmation, ErrorKind};
+use tokio::sync::{Notify, mpsc};
+use tokio::task::unconstrained;
+
+use crate::error::{Error, Exit, Result};
+use crate::limits::MAX_GROUP_BYTES;
+use crate::output::{self, counted, status};
+
+#[derive(Default)]
+pub struct Tally {
+    json: bool,
+    of_lines: bool,
+    unprinted: Vec<u8>,
+    /// Duplicates included.
+    stored: u64,
+    duplicates: u64,
+    last_seq: Option<u64>,
+    unknown: u64,
+    failed: bool,
+}
+
+impl Tally {
+    pub fn new(json: bool, of_lines: bool) -> Self {
+        Self { json, of_lines, ..Self::default() }
+    }
+
+    /// Takes confirmations until the sender is gone. The first failure is returned, and told to `failed`.
+    pub async fn confirm_all(&mut self, mut sent: mpsc::Receiver<Confirmation>, failed: &Notify) -> Result {
+        let mut outcome = Ok(());
+        loop {
+            let (next, printed) = self.print_while_waiting(sent.recv()).await;
+            let Some(confirmation) = next else { return outcome.and(printed).and(self.print()) };
+            let (confirmed, printed_too) = self.print_while_waiting(confirmation).await;
+            let recorded = match confirmed {
+                Ok(stored) => self.record(stored.seq, stored.duplicate),
+                Err(error) => {
+                    self.unknown += u64::from(error.kind() == ErrorKind::Unknown);
+                    self.failed = true;
+                    Err(error.into())
+                }
+            };
+            if outcome.is_ok() {
+                outcome = recorded.and(printed).and(printed_too).inspect_err(|_| failed.notify_one());
+            }
+        }
+    }
+
+    async fn print_while_waiting<T>(&mut self, work: impl Future<Output = T>) -> (T, Result) {
+        let mut work = std::pin::pin!(work);
+        if let Some(done) = unconstrained(&mut work).now_or_never() {
+            return (done, Ok(()));
+        }
+        let printed = self.print();
+        (work.await, printed)
+    }
+
+    pub fn record(&mut self, seq: Option<u64>, duplicate: bool) -> Result {
+        self.stored += 1;
+        self.duplicates += u64::from(duplicate);
+        self.last_seq = seq;
+        if self.json {
+            let seq = serde_json::Value::from(seq);
+            writeln!(self.unprinted, "{{\"seq\":{seq},\"duplicate\":{duplicate}}}").expect("a vector grows");
+        }
+        if self.unprinted.len() >= MAX_GROUP_BYTES { self.print() } else { Ok(()) }
+    }
+
+    fn print(&mut self) -> Result {
+        if self.unprinted.is_empty() {
+            return Ok(());
+        }
+        let printed = output::write(&self.unprinted);
+        self.unprinted.clear();
+        printed
+    }
+
+    /// Whether the publisher itself has failed, rather than its input.
+    pub fn has_failed(&self) -> bool {
+        self.failed
+    }
+
+    /// Adds what is stored to the reason for stopping.
+    pub fn explain(&self, mut error: Error) -> Error {
+        if self.unknown > 0 {
+            error.exit = Exit::Unknown;
+        }
+        let stored = format!(
+            "{} {} stored",
+            counted(self.stored, "line"),
+            if self.stored == 1 { "is" } else { "are" }
+        );
+        match (self.of_lines, self.unknown) {
+            (false, 0) => error,
+            (false, _) => error.and("the event may be stored: --id makes a retry safe"),
+            (true, 0) => error.and(format_args!("{stored}, and nothing else")),
+            (true, unknown) => error.and(format_args!(
+                "{stored}, and the next {unknown} may be: --as NAME --resume makes a retry safe"
+            )),
+        }
+    }
+
+    pub fn summarize(&self) {
+        let new = self.stored - self.duplicates;
+        match (new, self.duplicates, self.last_seq) {
+            (1, 0, Some(seq)) => status(format_args!("stored event {seq}")),
+            (0, 1, Some(seq)) => status(format_args!("already stored as event {seq}")),
+            (_, 0, Some(seq)) => status(format_args!("stored {}, up to number {seq}", counted(new, "event"))),
+            (_, 0, None) => status(format_args!("stored {}", counted(new, "event"))),
+            (_, old, _) => {
+                status(format_args!("stored {}, after {old} already stored", counted(new, "event")))
+            }
+        }
+    }
+}

@@ -1,0 +1,53 @@
+//! `restante replay`.
+
+use restante_protocol::{Filter, Name, Position, Rate};
+
+use super::subscribe::{Consumer, Limits, Sink};
+use crate::error::Result;
+use crate::global::Global;
+use crate::signals::Stop;
+use crate::values;
+
+#[derive(clap::Args)]
+pub struct Args {
+    topic: Name,
+    /// The first event: first, a number or a time
+    #[arg(long, value_name = "POSITION", default_value = "first", value_parser = values::start)]
+    from: Position,
+    /// The last event: a number or a time [default: the newest]
+    #[arg(long, value_name = "POSITION", value_parser = values::end)]
+    to: Option<Position>,
+    /// Pace it in events or bytes a second, such as 24/s or 1MB/s
+    #[arg(long, value_parser = values::rate)]
+    rate: Option<Rate>,
+    /// Pace it at this multiple of the original timing
+    #[arg(long, value_name = "FACTOR", value_parser = values::positive, conflicts_with = "rate")]
+    speed: Option<f64>,
+    /// Only these subjects: + is one level, a last # any number; may repeat
+    #[arg(long = "subject", value_name = "FILTER")]
+    subjects: Vec<Filter>,
+    /// Read only through this repository
+    #[arg(long, value_name = "REPOSITORY")]
+    via: Option<Name>,
+    /// Accept a member that cannot reach a majority, and may lack the newest events
+    #[arg(long)]
+    stale: bool,
+    #[command(flatten)]
+    limits: Limits,
+}
+
+pub async fn run(args: Args, global: &Global) -> Result {
+    let topic = global.topic_via(&args.topic, args.via.as_ref()).await?;
+    let mut replay = topic.replay().from(args.from).subjects(args.subjects).stale(args.stale);
+    if let Some(to) = args.to {
+        replay = replay.to(to);
+    }
+    if let Some(rate) = args.rate {
+        replay = replay.rate(rate);
+    }
+    if let Some(speed) = args.speed {
+        replay = replay.speed(speed);
+    }
+    let mut reader = replay.await?;
+    Consumer::new(args.limits, Stop::never()).copy(&mut reader, Sink::stdout(global.json)?).await
+}

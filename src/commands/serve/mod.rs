@@ -1,0 +1,50 @@
+//! `restante serve`.
+
+mod options;
+mod process;
+
+use restante_repository::{Repository, StartError};
+
+pub use options::Args;
+pub use process::prepare_process;
+
+use crate::error::Result;
+use crate::output::status;
+use crate::signals::Stop;
+
+/// What precedes the address in the line that a repository prints when it listens.
+pub const LISTENING_ON: &str = " is listening on ";
+/// The end of the line that it prints when it belongs to a cluster.
+pub const JOINED: &str = " has joined its cluster";
+
+pub async fn run(args: Args) -> Result {
+    let config = args.into_config()?;
+    prepare_process()?;
+    let stop = Stop::on_signals()?;
+    let data = config.data.clone();
+    let repository = Repository::start(config).await?;
+    let (name, address) = (repository.name().clone(), repository.address());
+    status(format_args!("repository {name}{LISTENING_ON}{address} with its data in {}", data.display()));
+
+    let failure = stop.unless(until_failure(&repository)).await;
+    repository.shutdown().await;
+    match failure {
+        Some(failure) => Err(failure.into()),
+        None => {
+            status(format_args!("repository {name} has stopped"));
+            Ok(())
+        }
+    }
+}
+
+async fn until_failure(repository: &Repository) -> StartError {
+    let announce = async {
+        repository.joined().await;
+        status(format_args!("repository {}{JOINED}", repository.name()));
+        std::future::pending().await
+    };
+    tokio::select! {
+        failure = repository.failed() => failure,
+        never = announce => never,
+    }
+}

@@ -1,0 +1,189 @@
+//! A repository's settings: a flag comes before its variable, and that before the file.
+
+use std::path::{Path, PathBuf};
+
+use clap::builder::BoolishValueParser;
+use restante_protocol::{Name, Rate};
+use restante_repository::Config;
+use serde::{Deserialize, Deserializer};
+
+use crate::error::{Cannot, Exit, Result};
+use crate::values::{self, Parsed};
+
+const DEFAULT_DATA: &str = "restante-data";
+
+#[derive(clap::Args)]
+#[command(mut_args = ignore_empty_variable)]
+pub struct Args {
+    /// A TOML file with these flags as keys
+    #[arg(long, env = "RESTANTE_CONFIG", value_name = "FILE")]
+    config: Option<PathBuf>,
+    #[command(flatten)]
+    options: Options,
+}
+
+#[derive(Debug, Default, clap::Args, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+struct Options {
+    /// Its name in the cluster [default: the one in the data directory, or made from its address]
+    #[arg(long, env = "RESTANTE_NAME")]
+    name: Option<Name>,
+    /// The data directory [default: restante-data]
+    #[arg(long, env = "RESTANTE_DATA", value_name = "DIR")]
+    data: Option<PathBuf>,
+    /// The address for clients and repositories; port 0 picks a free one [default: 127.0.0.1:7400]
+    #[arg(long, env = "RESTANTE_LISTEN", value_name = "ADDR", value_parser = values::address)]
+    #[serde(deserialize_with = "file_address")]
+    listen: Option<String>,
+    /// Where other repositories reach it [default: --listen]
+    #[arg(long, env = "RESTANTE_ADVERTISE", value_name = "ADDR", value_parser = values::address)]
+    #[serde(deserialize_with = "file_address")]
+    advertise: Option<String>,
+    /// Where clients reach it [default: --advertise]
+    #[arg(long, env = "RESTANTE_ADVERTISE_CLIENT", value_name = "ADDR", value_parser = values::address)]
+    #[serde(deserialize_with = "file_address")]
+    advertise_client: Option<String>,
+    /// Repositories of the cluster to join; the list may include this one
+    #[arg(long, env = "RESTANTE_JOIN", value_name = "ADDR", value_delimiter = ',', value_parser = values::address)]
+    #[serde(deserialize_with = "file_addresses")]
+    join: Option<Vec<String>>,
+    /// Allow an address other than loopback, although anyone who can connect is an admin
+    #[arg(long, env = "RESTANTE_INSECURE", value_name = "BOOL", value_parser = BoolishValueParser::new())]
+    #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    insecure: Option<bool>,
+    /// The failure domain that bundles are spread over
+    #[arg(long, env = "RESTANTE_ZONE")]
+    zone: Option<Name>,
+    /// Hold only replay members, never a voter
+    #[arg(long, env = "RESTANTE_REPLAY_ONLY", value_name = "BOOL", value_parser = BoolishValueParser::new())]
+    #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    replay_only: Option<bool>,
+    /// What it sends to all joining members together [default: 64MiB/s]
+    #[arg(long, env = "RESTANTE_CATCH_UP_RATE", value_name = "RATE", value_parser = byte_rate)]
+    #[serde(deserialize_with = "file_byte_rate")]
+    catch_up_rate: Option<u64>,
+    /// The size at which a log file is closed; retention frees whole files [default: 32MiB]
+    #[arg(long, env = "RESTANTE_SEGMENT_SIZE", value_name = "SIZE", value_parser = segment_size)]
+    #[serde(deserialize_with = "file_segment_size")]
+    segment_size: Option<u64>,
+}
+
+impl Args {
+    pub fn into_config(self) -> Result<Config> {
+        let file = self.config.as_deref().map(Options::read).transpose()?.unwrap_or_default();
+        let mut config = Config::new(DEFAULT_DATA);
+        file.apply(&mut config);
+        self.options.apply(&mut config);
+        Ok(config)
+    }
+}
+
+impl Options {
+    fn read(path: &Path) -> Result<Self> {
+        let text = std::fs::read_to_string(path).cannot(format_args!("read {}", path.display()))?;
+        let mut options: Self = toml::from_str(&text)
+            .map_err(|error| Exit::Usage.because(format!("{}: {error}", path.display()).trim_end()))?;
+        // The same file must name the same data, wherever the process starts.
+        options.data = options.data.map(|data| path.parent().unwrap_or(Path::new("")).join(data));
+        Ok(options)
+    }
+
+    fn apply(self, config: &mut Config) {
+        fn set<T>(setting: &mut T, value: Option<T>) {
+            if let Some(value) = value {
+                *setting = value;
+            }
+        }
+        set(&mut config.name, self.name.map(Some));
+        set(&mut config.data, self.data);
+        set(&mut config.listen, self.listen);
+        set(&mut config.advertise, self.advertise.map(Some));
+        set(&mut config.advertise_client, self.advertise_client.map(Some));
+        set(&mut config.join, self.join);
+        set(&mut config.insecure, self.insecure);
+        set(&mut config.zone, self.zone.map(Some));
+        set(&mut config.replay_only, self.replay_only);
+        set(&mut config.catch_up_rate, self.catch_up_rate);
+        set(&mut config.segment_bytes, self.segment_size);
+    }
+}
+
+/// Templates of containers and units leave a variable empty to mean that it is not set.
+fn ignore_empty_variable(flag: clap::Arg) -> clap::Arg {
+    let is_empty = flag.get_env().and_then(std::env::var_os).is_some_and(|value| value.is_empty());
+    if is_empty { flag.env(None) } else { flag.hide_env_values(true) }
+}
+
+fn byte_rate(text: &str) -> Parsed<u64> {
+    match values::rate(text) {
+        Ok(Rate::Bytes(bytes) | Rate::Events(bytes)) if bytes >= 1.0 => Ok(bytes as u64),
+        _ => Err("expected bytes a second, such as 64MiB/s".into()),
+    }
+}
+
+fn segment_size(text: &str) -> Parsed<u64> {
+    values::size(text)
+        .and_then(|size| if size > 0 { Ok(size) } else { Err("expected a size above zero".into()) })
+}
+
+/// Reads a value of the file with its flag's parser. A list stands for its items with commas between.
+fn as_flag<'de, D: Deserializer<'de>, T>(
+    value: D,
+    parse: impl FnOnce(&str) -> Parsed<T>,
+) -> std::result::Result<Option<T>, D::Error> {
+    fn text(value: &toml::Value) -> String {
+        match value {
+            toml::Value::String(text) => text.clone(),
+            toml::Value::Array(items) => items.iter().map(text).collect::<Vec<_>>().join(","),
+            other => other.to_string(),
+        }
+    }
+    parse(&text(&toml::Value::deserialize(value)?)).map(Some).map_err(serde::de::Error::custom)
+}
+
+macro_rules! file_values {
+    ($($name:ident: $kind:ty = $parse:expr;)*) => {$(
+        fn $name<'de, D: Deserializer<'de>>(value: D) -> std::result::Result<Option<$kind>, D::Error> {
+            as_flag(value, $parse)
+        }
+    )*};
+}
+file_values! {
+    file_address: String = values::address;
+    file_addresses: Vec<String> = |list| list.split_terminator(',').map(values::address).collect();
+    file_byte_rate: u64 = byte_rate;
+    file_segment_size: u64 = segment_size;
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::Args as _;
+
+    use super::*;
+
+    #[test]
+    fn every_flag_is_a_variable_and_a_key() {
+        for flag in Options::augment_args(clap::Command::new("serve")).get_arguments() {
+            let key = flag.get_long().unwrap();
+            let variable = format!("RESTANTE_{}", key.to_uppercase().replace('-', "_"));
+            assert_eq!(flag.get_env().unwrap(), variable.as_str());
+            let error = toml::from_str::<Options>(&format!("{key} = {{}}")).unwrap_err();
+            assert!(!error.message().contains("unknown field"), "{error}");
+        }
+    }
+
+    #[test]
+    fn flags_override_the_file() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("a.toml");
+        let text = "data = 'd'\nzone = 'x'\ninsecure = true\njoin = ['a:1', 'b:2']\n\
+                    segment-size = 4096\ncatch-up-rate = '1MB/s'";
+        std::fs::write(&path, text).unwrap();
+        let options = Options { insecure: Some(false), segment_size: Some(1), ..Options::default() };
+        let config = Args { config: Some(path), options }.into_config().unwrap();
+        assert_eq!(config.data, folder.path().join("d"));
+        assert_eq!(config.zone.unwrap().as_str(), "x");
+        assert_eq!(config.join, ["a:1", "b:2"]);
+        assert_eq!((config.insecure, config.segment_bytes, config.catch_up_rate), (false, 1, 1_000_000));
+    }
+}

@@ -1,0 +1,179 @@
+//! Takes deliveries from a stream, hands them on, and settles them.
+//!
+//! An event is acknowledged only after it has been handed on, and its deadline is extended until
+//! then. No event is taken beyond `--count`, so the rest go back untouched.
+
+use std::ffi::OsStr;
+use std::time::Duration;
+
+use futures_util::{FutureExt, StreamExt};
+use restante_client::{Delivery, Gap, Message};
+use tokio::task::unconstrained;
+
+use super::sink::{Group, Sink};
+use super::{Source, exec};
+use crate::error::{Exit, Result};
+use crate::limits::{BLOCKED_OUTPUT_GRACE, EXEC_GRACE};
+use crate::output::status;
+use crate::signals::Stop;
+
+/// What ends a consumer before its stream does.
+#[derive(Clone, Copy, clap::Args)]
+pub struct Limits {
+    /// Stop after this many events
+    #[arg(short = 'n', long)]
+    count: Option<u64>,
+    /// What to do when retention has dropped events
+    #[arg(long, value_enum, value_name = "ACTION", default_value = "report")]
+    on_gap: OnGap,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum OnGap {
+    Report,
+    Fail,
+}
+
+pub struct Consumer {
+    remaining: u64,
+    on_gap: OnGap,
+    /// `None` if it settles nothing.
+    ack_wait: Option<Duration>,
+    stop: Stop,
+}
+
+impl Consumer {
+    pub fn new(limits: Limits, stop: Stop) -> Self {
+        Self { remaining: limits.count.unwrap_or(u64::MAX), on_gap: limits.on_gap, ack_wait: None, stop }
+    }
+
+    pub fn acknowledging(self, ack_wait: Duration) -> Self {
+        Self { ack_wait: Some(ack_wait), ..self }
+    }
+
+    /// Writes whatever is waiting as one group, acknowledges it, and goes on.
+    pub async fn copy(mut self, source: &mut impl Source, mut sink: Sink) -> Result {
+        while self.remaining > 0 {
+            let first = tokio::select! {
+                biased;
+                () = self.stop.requested() => break,
+                () = sink.abandoned() => break,
+                first = source.next() => first,
+            };
+            let mut group = Group::default();
+            let more = self.gather(first, source, &mut sink, &mut group);
+            if !(self.write(&sink, group).await? & more?) {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    /// Fills `group`, and says whether the stream goes on.
+    fn gather(
+        &mut self,
+        mut next: Option<restante_client::Result<Delivery>>,
+        source: &mut impl Source,
+        sink: &mut Sink,
+        group: &mut Group,
+    ) -> Result<bool> {
+        while let Some(delivery) = next.transpose()? {
+            match delivery {
+                Delivery::Message(message) => self.remaining -= u64::from(sink.add_message(message, group)),
+                Delivery::Gap(gap) => {
+                    self.admit(&gap)?;
+                    sink.add_gap(gap, group);
+                }
+                _ => {}
+            }
+            if self.remaining == 0 || group.is_full() {
+                return Ok(true);
+            }
+            let Some(waiting) = unconstrained(source.next()).now_or_never() else { return Ok(true) };
+            next = waiting;
+        }
+        Ok(false)
+    }
+
+    fn admit(&self, gap: &Gap) -> Result {
+        match self.on_gap {
+            OnGap::Report => Ok(()),
+            OnGap::Fail => Err(Exit::Failed.because(describe(gap)).and("run without --on-gap fail to go on")),
+        }
+    }
+
+    /// Acknowledges what got through, and says whether the sink takes more.
+    async fn write(&self, sink: &Sink, group: Group) -> Result<bool> {
+        let (deliveries, mut writing) = sink.write(group);
+        let messages =
+            || deliveries.iter().filter_map(|it| if let Delivery::Message(m) = it { Some(m) } else { None });
+        let open = tokio::select! {
+            biased;
+            open = writing.finished() => open,
+            () = self.stop.overdue(BLOCKED_OUTPUT_GRACE) => Ok(false),
+            never = self.keep_extending(|| messages().for_each(Message::extend)) => never,
+        };
+        if self.ack_wait.is_some() {
+            for delivery in &deliveries[..writing.done()] {
+                match delivery {
+                    Delivery::Message(message) => message.ack(),
+                    Delivery::Gap(gap) => gap.ack(),
+                    _ => {}
+                }
+            }
+        }
+        open
+    }
+
+    async fn keep_extending<T>(&self, extend: impl Fn()) -> T {
+        let Some(ack_wait) = self.ack_wait else { return std::future::pending().await };
+        loop {
+            tokio::time::sleep(ack_wait / 3).await;
+            extend();
+        }
+    }
+
+    /// Runs `command` for one event after the other.
+    pub async fn execute(mut self, source: &mut impl Source, command: &OsStr) -> Result {
+        while self.remaining > 0 {
+            let Some(Some(delivery)) = self.stop.unless(source.next()).await else { break };
+            match delivery? {
+                Delivery::Message(message) => {
+                    self.remaining -= 1;
+                    self.execute_for(&message, command).await?;
+                }
+                Delivery::Gap(gap) => {
+                    self.admit(&gap)?;
+                    status(describe(&gap));
+                    gap.ack();
+                }
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    async fn execute_for(&self, message: &Message, command: &OsStr) -> Result {
+        let exit = tokio::select! {
+            biased;
+            exit = exec::run(command, message) => exit?,
+            () = self.stop.overdue(EXEC_GRACE) => return Ok(()),
+            never = self.keep_extending(|| message.extend()) => never,
+        };
+        if exit.success() {
+            message.ack();
+        } else if !self.stop.is_requested() {
+            // Ctrl-C reaches the command too, and that is not the event's fault.
+            status(format_args!(
+                "the command failed for event {}, attempt {}: {exit}",
+                message.seq, message.attempt
+            ));
+            message.nak();
+        }
+        Ok(())
+    }
+}
+
+pub fn describe(gap: &Gap) -> String {
+    format!("gap: retention has dropped events {} to {}", gap.from, gap.to)
+}

@@ -1,0 +1,35 @@
+//! Runs the command of `--exec` for one event. Nothing of the event enters its command line.
+
+use std::ffi::OsStr;
+use std::process::{ExitStatus, Stdio};
+
+use restante_client::Message;
+use tokio::io::AsyncWriteExt;
+use tokio::process::Command;
+
+use crate::error::{Cannot, Result};
+
+/// Dropping the future kills the command.
+pub async fn run(command: &OsStr, message: &Message) -> Result<ExitStatus> {
+    let mut child = Command::new("sh")
+        .arg("-c")
+        .arg(command)
+        .env("RESTANTE_EVENT_SEQ", message.seq.to_string())
+        .env("RESTANTE_EVENT_SUBJECT", &message.event.subject)
+        .env("RESTANTE_EVENT_ATTEMPT", message.attempt.to_string())
+        .stdin(Stdio::piped())
+        .kill_on_drop(true)
+        .spawn()
+        .cannot("run sh")?;
+    let mut stdin = child.stdin.take().expect("stdin is a pipe");
+    let feed = async {
+        // The command need not read its stdin. Its exit code alone decides.
+        let _ = stdin.write_all(&message.event.payload).await;
+        drop(stdin);
+        std::future::pending().await
+    };
+    tokio::select! {
+        exit = child.wait() => exit.cannot("wait for the command"),
+        never = feed => never,
+    }
+}

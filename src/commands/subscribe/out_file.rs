@@ -1,0 +1,214 @@
+//! The file of `sub --out`, which is its own record of how far it has come.
+//!
+//! Lines are appended in order and synced before they are acknowledged. So the last whole line is
+//! the position, anything after it is a torn write, and the ACKs are never ahead of the file.
+
+use std::fs::{File, TryLockError};
+use std::io;
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+
+use restante_client::{Delivery, Topic};
+use restante_protocol::{Name, OnNak, Position, SubscriptionInfo};
+use serde::Deserialize;
+
+use super::Sink;
+use crate::error::{Cannot, Error, Exit, Result};
+use crate::limits::MAX_JSON_LINE_BYTES;
+use crate::values::show_time;
+
+const LINE_STARTS: [&[u8]; 2] = [b"{\"seq\":", b"{\"gap\":"];
+
+pub struct OutFile {
+    file: File,
+    name: String,
+    last: Option<Line>,
+}
+
+#[derive(Deserialize)]
+#[serde(untagged)]
+enum Line {
+    Event { seq: u64, time: String },
+    Gap { gap: GapEnd },
+}
+
+#[derive(Deserialize)]
+struct GapEnd {
+    to: u64,
+}
+
+impl OutFile {
+    /// Opens or makes the file, locks it, and cuts off a torn last line.
+    pub fn open(path: &Path) -> Result<Self> {
+        let name = path.display().to_string();
+        let using = format!("use {name}");
+        let file = File::options().read(true).append(true).create(true).open(path).cannot(&using)?;
+        match file.try_lock() {
+            Err(TryLockError::WouldBlock) => {
+                return Err(
+                    Exit::Failed.because(format_args!("another process is writing {name}: stop it first"))
+                );
+            }
+            locked => locked.map_err(io::Error::from).cannot(&using)?,
+        }
+        if !file.metadata().cannot(&using)?.is_file() {
+            return Err(
+                Exit::Failed.because(format_args!("--out needs a regular file, and {name} is not one"))
+            );
+        }
+        let (last, whole_bytes) = read_tail(&file).cannot(&using)?.ok_or_else(|| {
+            Exit::Failed.because(format_args!("{name} was not written by --out: name another file"))
+        })?;
+        // The last process may have died before its sync, and these lines are about to be acknowledged.
+        file.set_len(whole_bytes).and_then(|()| file.sync_all()).cannot(&using)?;
+        let folder = path.canonicalize().cannot(&using)?.with_file_name("");
+        File::open(folder).and_then(|folder| folder.sync_all()).cannot(&using)?;
+        Ok(Self { file, name, last })
+    }
+
+    /// The last number that the file accounts for, or 0.
+    pub fn position(&self) -> u64 {
+        match &self.last {
+            Some(Line::Event { seq, .. }) => *seq,
+            Some(Line::Gap { gap }) => gap.to,
+            None => 0,
+        }
+    }
+
+    pub fn check_acks(&self, topic: &Name, subscription: &SubscriptionInfo) -> Result {
+        let (name, acked) = (&subscription.name, subscription.last_acked);
+        if acked > self.position() {
+            return Err(self.refuse(format!(
+                "it is behind the ACKs of {name}, which reach {acked}: to fill it, run \
+                 `restante subscription seek {topic} {name} {}`",
+                self.position() + 1
+            )));
+        }
+        Ok(())
+    }
+
+    /// Resuming from another topic's file would acknowledge events that were never written.
+    pub async fn check_topic(&self, topic: &Topic) -> Result {
+        let (name, newest) = (topic.name(), topic.info().await?.last_seq);
+        if self.position() > newest {
+            return Err(self
+                .refuse(format!("it is ahead of topic {name}, which ends at {newest}: name another file")));
+        }
+        let Some(Line::Event { seq, time }) = &self.last else { return Ok(()) };
+        let mut stored = topic.replay().from(Position::Seq(*seq)).to(Position::Seq(*seq)).await?;
+        match stored.next().await.transpose()? {
+            Some(Delivery::Message(stored)) if show_time(stored.time) != *time => {
+                Err(self
+                    .refuse(format!("topic {name} has another event under that number: name another file")))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn refuse(&self, why: String) -> Error {
+        Exit::Failed.because(format_args!("{} ends at event {}, and {why}", self.name, self.position()))
+    }
+
+    pub fn into_sink(self) -> Sink {
+        let position = self.position();
+        Sink::record(self.file, &self.name, position)
+    }
+}
+
+/// One number can stand for the whole file only if events come in order.
+pub fn check_order(subscription: &SubscriptionInfo) -> Result {
+    let settings = &subscription.settings;
+    let why = if settings.shared {
+        "is shared"
+    } else if settings.on_nak != OnNak::Block {
+        "continues past a NAK"
+    } else if settings.max_deliveries.is_some() || subscription.dead > 0 {
+        "has a delivery limit or dead letters"
+    } else {
+        return Ok(());
+    };
+    Err(Exit::Failed.because(format_args!(
+        "--out needs a subscription that is in order, and {} {why}: use another",
+        subscription.name
+    )))
+}
+
+/// The last whole line and where it ends, or `None` if the file holds something else.
+fn read_tail(file: &File) -> io::Result<Option<(Option<Line>, u64)>> {
+    let length = file.metadata()?.len();
+    // A torn line and a whole one, each of the greatest length, fit in the last window.
+    for window in [8192, MAX_JSON_LINE_BYTES / 16, 2 * MAX_JSON_LINE_BYTES] {
+        let start = length.saturating_sub(window);
+        let mut tail = vec![0; (length - start) as usize];
+        file.read_exact_at(&mut tail, start)?;
+        let mut parts = tail.rsplitn(3, |&byte| byte == b'\n');
+        let (torn, last) = (parts.next().unwrap_or_default(), parts.next());
+        if start == 0 || parts.next().is_some() {
+            let last = last.map(serde_json::from_slice).transpose().ok().filter(|_| is_torn_line(torn));
+            return Ok(last.map(|last| (last, length - torn.len() as u64)));
+        }
+    }
+    Ok(None)
+}
+
+/// Whether `bytes` can be the start of a line. After a power cut, unwritten blocks read as zeros.
+fn is_torn_line(bytes: &[u8]) -> bool {
+    let written = bytes.split(|&byte| byte == 0).next().unwrap_or_default();
+    let begins_well =
+        LINE_STARTS.iter().any(|start| written.starts_with(start) || start.starts_with(written));
+    begins_well && bytes[written.len()..].iter().all(|&byte| byte == 0)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn reopen(content: &[u8]) -> (Result<u64>, Vec<u8>) {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, content).unwrap();
+        (OutFile::open(file.path()).map(|out| out.position()), std::fs::read(&file).unwrap())
+    }
+
+    fn event(seq: u64, payload_bytes: usize) -> String {
+        format!("{{\"seq\":{seq},\"time\":\"T\",\"payload\":\"{}\"}}\n", "x".repeat(payload_bytes))
+    }
+
+    #[test]
+    fn a_file_cut_at_any_byte_resumes_after_its_last_whole_line() {
+        let lines = [(1, event(1, 3)), (9, "{\"gap\":{\"from\":2,\"to\":9}}\n".into()), (10, event(10, 0))];
+        let (mut whole, mut position) = (String::new(), 0);
+        for (next_position, line) in lines {
+            for cut in 0..line.len() {
+                let (found, left) = reopen([&whole, &line[..cut]].concat().as_bytes());
+                assert_eq!((found.unwrap(), left), (position, whole.clone().into_bytes()));
+            }
+            (whole, position) = (whole + &line, next_position);
+        }
+    }
+
+    #[test]
+    fn long_lines_and_zeros_are_handled() {
+        let longest = 6 * restante_protocol::limits::MAX_PAYLOAD_BYTES;
+        let whole = event(1, longest) + &event(2, longest);
+        for torn in [&event(3, longest)[..longest], "{\"se\0\0\0", "\0\0"] {
+            let (found, left) = reopen([&whole, torn].concat().as_bytes());
+            assert_eq!((found.unwrap(), left.len()), (2, whole.len()));
+        }
+    }
+
+    #[test]
+    fn any_other_file_is_refused_and_left_alone() {
+        for content in ["notes", "notes\n", "{\"a\":1}\n", "\0\x01binary", &(event(1, 1) + "notes"), "\n"] {
+            let (found, left) = reopen(content.as_bytes());
+            assert!(found.unwrap_err().message.contains("not written by --out"), "{content:?}");
+            assert_eq!(left, content.as_bytes());
+        }
+    }
+
+    #[test]
+    fn one_process_writes_at_a_time() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let _first = OutFile::open(file.path()).unwrap();
+        assert!(OutFile::open(file.path()).is_err_and(|error| error.message.contains("another process")));
+    }
+}

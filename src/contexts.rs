@@ -1,0 +1,72 @@
+//! Saved contexts: the file `contexts.toml` under `RESTANTE_HOME`.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::io::{ErrorKind, Write};
+use std::path::{Path, PathBuf};
+
+use restante_protocol::Name;
+use serde::{Deserialize, Serialize};
+
+use crate::error::{Cannot, Exit, Result};
+
+const FILE: &str = "contexts.toml";
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Contexts {
+    pub current: Option<Name>,
+    pub contexts: BTreeMap<Name, Context>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Context {
+    pub servers: Vec<String>,
+}
+
+fn home() -> Option<PathBuf> {
+    let variable = |name| std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
+    let folder = if cfg!(target_os = "macos") { "Library/Application Support" } else { ".config" };
+    let config = || variable("XDG_CONFIG_HOME").or_else(|| Some(std::env::home_dir()?.join(folder)));
+    variable("RESTANTE_HOME").or_else(|| Some(config()?.join("restante")))
+}
+
+impl Contexts {
+    pub fn load() -> Result<Self> {
+        home().map_or_else(|| Ok(Self::default()), |home| Self::read(&home.join(FILE)))
+    }
+
+    fn read(path: &Path) -> Result<Self> {
+        let text = match fs::read_to_string(path) {
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Self::default()),
+            read => read.cannot(format_args!("read {}", path.display()))?,
+        };
+        toml::from_str(&text)
+            .map_err(|error| Exit::Failed.because(format_args!("mend or remove {}: {error}", path.display())))
+    }
+
+    /// Applies `change` and replaces the file whole, one process at a time.
+    pub fn update<T>(change: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        let home =
+            home().ok_or_else(|| Exit::Failed.because("there is no home folder: set RESTANTE_HOME"))?;
+        let path = home.join(FILE);
+        let saving = format!("save {}", path.display());
+        let lock = fs::create_dir_all(&home).and_then(|()| File::open(&home)).cannot(&saving)?;
+        lock.lock().cannot(&saving)?;
+
+        let mut contexts = Self::read(&path)?;
+        let changed = change(&mut contexts)?;
+        let text = toml::to_string(&contexts).expect("names and addresses are plain text");
+        let mut file = tempfile::NamedTempFile::new_in(&home).cannot(&saving)?;
+        file.write_all(text.as_bytes()).and_then(|()| file.as_file().sync_all()).cannot(&saving)?;
+        file.persist(&path).map_err(|failed| failed.error).cannot(&saving)?;
+        Ok(changed)
+    }
+
+    pub fn get(&self, name: &Name) -> Result<&Context> {
+        self.contexts.get(name).ok_or_else(|| {
+            Exit::Failed.because(format_args!("there is no context {name}: see `restante context ls`"))
+        })
+    }
+}

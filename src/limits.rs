@@ -1,0 +1,34 @@
+//! The limits and intervals of the command line, each with its reason.
+
+use std::time::Duration;
+
+use restante_protocol::limits::{MAX_HEADER_BYTES, MAX_PAYLOAD_BYTES};
+
+/// Bytes that `pub` asks of stdin at once: about one batch.
+pub const INPUT_CHUNK_BYTES: usize = 256 * 1024;
+/// Lines that `pub` has sent without seeing their confirmation. The client limits their bytes.
+pub const MAX_UNCONFIRMED_LINES: usize = 131_072;
+/// Output that is written, synced and acknowledged as one group.
+pub const MAX_GROUP_BYTES: usize = 1024 * 1024;
+/// Events in such a group, however small they are.
+pub const MAX_GROUP_EVENTS: usize = 8192;
+/// A pipe takes a write of this size whole or not at all, so it is known which lines got through.
+pub const ATOMIC_WRITE_BYTES: usize = 4096;
+/// The longest line of an `--out` file. JSON spells a byte in at most six.
+pub const MAX_JSON_LINE_BYTES: u64 = 6 * (MAX_PAYLOAD_BYTES + 2 * MAX_HEADER_BYTES) as u64;
+/// How long a stopping subscriber waits for a reader of stdout that may never read again.
+pub const BLOCKED_OUTPUT_GRACE: Duration = Duration::from_secs(1);
+/// How long a stopping subscriber lets a running `--exec` command finish.
+pub const EXEC_GRACE: Duration = Duration::from_secs(5);
+/// The longest duration that is accepted, which keeps every deadline within a clock's range.
+pub const MAX_DURATION: Duration = Duration::from_secs(100 * 365 * 24 * 60 * 60);
+/// The open-file limit to ask for where the hard limit is refused. macOS allows no more.
+pub const FALLBACK_OPEN_FILES: u64 = 10_240;
+/// The random bytes that `bench` cuts its payloads from: more than any cache or compressor sees.
+pub const BENCH_POOL_BYTES: usize = 16 * 1024 * 1024;
+/// Events that `bench` sends one at a time, which is enough for a 99th percentile.
+pub const BENCH_ROUND_TRIPS: u64 = 500;
+/// Bytes of a payload that fit in a table's line.
+pub const PREVIEW_BYTES: usize = 60;
+/// How often `bundle lead` asks whether the leader has changed. A handover takes a few round trips.
+pub const HANDOVER_INTERVAL: Duration = Duration::from_millis(50);

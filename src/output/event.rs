@@ -1,0 +1,142 @@
+//! Events as lines: the payload alone, or a JSON object.
+
+use std::collections::BTreeMap;
+use std::io::IsTerminal;
+use std::sync::Arc;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use restante_client::Message;
+use restante_protocol::{Event, Name, Timestamp};
+use serde::Serialize;
+
+use super::escape;
+use crate::values::show_time;
+
+#[derive(Serialize)]
+pub struct EventJson<'a> {
+    seq: u64,
+    time: Arc<str>,
+    subject: &'a str,
+    headers: BTreeMap<&'a str, HeaderValues<'a>>,
+    publisher: Option<&'a Name>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    id: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    priority: Option<u8>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    ttl_ms: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    payload: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    payload_base64: Option<String>,
+}
+
+/// A string, or a list of them if the key repeats.
+#[derive(Default)]
+struct HeaderValues<'a>(Vec<&'a str>);
+
+impl Serialize for HeaderValues<'_> {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match self.0.as_slice() {
+            [only] => only.serialize(serializer),
+            several => several.serialize(serializer),
+        }
+    }
+}
+
+impl<'a> EventJson<'a> {
+    fn new(seq: u64, time: Arc<str>, publisher: Option<&'a Name>, event: &'a Event) -> Self {
+        let mut headers = BTreeMap::<_, HeaderValues>::new();
+        for (key, value) in &event.headers {
+            headers.entry(key.as_str()).or_default().0.push(value);
+        }
+        let payload = str::from_utf8(&event.payload).ok();
+        Self {
+            seq,
+            time,
+            subject: &event.subject,
+            headers,
+            publisher,
+            id: event.id.as_deref(),
+            priority: Some(event.priority).filter(|&priority| priority > 0),
+            ttl_ms: event.ttl.map(|ttl| ttl.as_millis() as u64),
+            payload,
+            payload_base64: payload.is_none().then(|| BASE64_STANDARD.encode(&event.payload)),
+        }
+    }
+}
+
+/// Appends lines to a buffer. A terminal gets escapes; anything else gets the exact bytes.
+pub struct Format {
+    pub json: bool,
+    terminal: bool,
+    /// All events of a batch have one time, which is formatted once.
+    time: (Timestamp, Arc<str>),
+}
+
+impl Format {
+    pub fn for_stdout(json: bool) -> Self {
+        Self { json, terminal: std::io::stdout().is_terminal(), ..Self::for_file() }
+    }
+
+    pub fn for_file() -> Self {
+        let time = Timestamp::default();
+        Self { json: true, terminal: false, time: (time, show_time(time).into()) }
+    }
+
+    pub fn message(&mut self, message: &Message, out: &mut Vec<u8>) {
+        if self.json {
+            let object = self.object(message);
+            return self.json_line(&object, out);
+        }
+        if self.terminal {
+            out.extend_from_slice(escape::block(&message.event.payload).as_bytes());
+        } else {
+            out.extend_from_slice(&message.event.payload);
+        }
+        out.push(b'\n');
+    }
+
+    pub fn object<'a>(&mut self, message: &'a Message) -> EventJson<'a> {
+        if self.time.0 != message.time {
+            self.time = (message.time, show_time(message.time).into());
+        }
+        EventJson::new(message.seq, self.time.1.clone(), message.publisher.as_ref(), &message.event)
+    }
+
+    pub fn json_line(&self, value: &impl Serialize, out: &mut Vec<u8>) {
+        const PLAIN: &str = "strings and numbers always encode";
+        if self.terminal {
+            out.extend_from_slice(escape::json(&serde_json::to_string(value).expect(PLAIN)).as_bytes());
+        } else {
+            serde_json::to_writer(&mut *out, value).expect(PLAIN);
+        }
+        out.push(b'\n');
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn line(publisher: Option<&Name>, event: &Event) -> String {
+        serde_json::to_string(&EventJson::new(1, "T".into(), publisher, event)).unwrap()
+    }
+
+    #[test]
+    fn a_plain_event_has_six_keys() {
+        assert_eq!(
+            line(Some(&Name::new("till-7").unwrap()), &Event::from("text")),
+            r#"{"seq":1,"time":"T","subject":"","headers":{},"publisher":"till-7","payload":"text"}"#
+        );
+    }
+
+    #[test]
+    fn repeated_headers_and_other_bytes_are_kept() {
+        let event = Event::new(vec![0xff]).with_header("a", "1").with_header("b", "2").with_header("a", "3");
+        assert_eq!(
+            line(None, &event),
+            r#"{"seq":1,"time":"T","subject":"","headers":{"a":["1","3"],"b":"2"},"publisher":null,"payload_base64":"/w=="}"#
+        );
+    }
+}
