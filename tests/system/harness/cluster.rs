@@ -1,0 +1,166 @@
+use std::collections::BTreeMap;
+use std::ops::Deref;
+use std::path::PathBuf;
+
+use super::{Cli, Port, Process, Sandbox, Signal, wait_for, wait_until};
+
+/// Repositories in processes of their own. It is also the [`Sandbox`] where commands run.
+pub struct Cluster {
+    repositories: BTreeMap<String, Repository>,
+    sandbox: Sandbox,
+}
+
+struct Repository {
+    port: Port,
+    flags: String,
+    /// One for each start, so that a failing test shows every log. Only the last may be running.
+    runs: Vec<Process>,
+}
+
+impl Deref for Cluster {
+    type Target = Sandbox;
+
+    fn deref(&self) -> &Sandbox {
+        &self.sandbox
+    }
+}
+
+impl Cluster {
+    /// No repositories yet.
+    pub fn empty() -> Self {
+        Self { repositories: BTreeMap::new(), sandbox: Sandbox::new() }
+    }
+
+    /// `size` repositories named a, b, c and so on, all joined.
+    pub fn start(size: usize) -> Self {
+        Self::start_with(&vec![""; size])
+    }
+
+    /// A repository for each string of `serve` flags.
+    pub fn start_with(flags: &[&str]) -> Self {
+        let mut cluster = Self::empty();
+        for (name, flags) in ('a'..).zip(flags) {
+            cluster.add(&name.to_string(), flags);
+        }
+        if flags.len() > 1 {
+            cluster.wait_until_whole();
+        }
+        cluster
+    }
+
+    /// `size` repositories and the topic `orders`.
+    pub fn with_orders(size: usize) -> Self {
+        let cluster = Self::start(size);
+        cluster.cli("topic add orders").ok();
+        cluster
+    }
+
+    /// Starts a new repository, and waits until it has joined. The first one founds the cluster.
+    pub fn add(&mut self, name: &str, flags: &str) {
+        self.declare(name, flags);
+        self.restart(name);
+        self.process(name).wait_for_status("has joined");
+    }
+
+    /// Gives a repository its port and flags, without starting it.
+    pub fn declare(&mut self, name: &str, flags: &str) {
+        let repository = Repository { port: Port::reserve(), flags: flags.into(), runs: Vec::new() };
+        assert!(self.repositories.insert(name.into(), repository).is_none(), "{name} exists");
+    }
+
+    /// Starts a repository that is not running, and waits until it listens. If there are others, it
+    /// gets `--join` with every address, so that it never founds a second cluster.
+    pub fn restart(&mut self, name: &str) {
+        let join =
+            if self.repositories.len() > 1 { format!("--join {}", self.addresses()) } else { "".into() };
+        let Repository { port, flags, .. } = &self.repositories[name];
+        let arguments =
+            format!("serve --name {name} --data {name} --listen {} {join} {flags}", port.address());
+        let process = self.sandbox.cli(&arguments).spawn();
+        self.repositories.get_mut(name).unwrap().runs.push(process);
+        self.process(name).wait_for_status("is listening on");
+    }
+
+    /// `kill -9`.
+    #[track_caller]
+    pub fn kill(&mut self, name: &str) {
+        self.process(name).signal(Signal::KILL);
+        self.process(name).wait();
+    }
+
+    /// SIGTERM, which must end it with exit code 0.
+    #[track_caller]
+    pub fn stop(&mut self, name: &str) {
+        self.process(name).signal(Signal::TERM);
+        self.process(name).wait().ok();
+    }
+
+    /// Kills every repository, and then starts them all again.
+    pub fn crash_and_restart_all(&mut self) {
+        let names = self.names();
+        names.iter().for_each(|name| self.kill(name));
+        names.iter().for_each(|name| self.restart(name));
+    }
+
+    pub fn pause(&mut self, name: &str) {
+        self.process(name).signal(Signal::STOP);
+    }
+
+    pub fn resume(&mut self, name: &str) {
+        self.process(name).signal(Signal::CONT);
+    }
+
+    /// Empties the disk of a repository that is not running.
+    pub fn wipe(&mut self, name: &str) {
+        assert!(!self.process(name).is_running(), "{name} is running");
+        std::fs::remove_dir_all(self.data(name)).unwrap();
+    }
+
+    /// The latest process of a repository.
+    pub fn process(&mut self, name: &str) -> &mut Process {
+        self.repositories.get_mut(name).and_then(|it| it.runs.last_mut()).expect("a started repository")
+    }
+
+    pub fn names(&self) -> Vec<String> {
+        self.repositories.keys().cloned().collect()
+    }
+
+    pub fn data(&self, name: &str) -> PathBuf {
+        self.path(name)
+    }
+
+    pub fn address(&self, name: &str) -> String {
+        self.repositories[name].port.address()
+    }
+
+    /// Every address, with commas between.
+    pub fn addresses(&self) -> String {
+        self.repositories.values().map(|it| it.port.address()).collect::<Vec<_>>().join(",")
+    }
+
+    /// A command that knows every repository's address.
+    pub fn cli(&self, arguments: &str) -> Cli {
+        self.sandbox.cli(arguments).env("RESTANTE_SERVER", self.addresses())
+    }
+
+    /// A command that knows only this repository's address.
+    pub fn cli_at(&self, name: &str, arguments: &str) -> Cli {
+        self.sandbox.cli(arguments).env("RESTANTE_SERVER", self.address(name))
+    }
+
+    /// Waits until the topic has a leader that is up, and names it.
+    #[track_caller]
+    pub fn leader(&self, topic: &str) -> String {
+        wait_for("a leader", || {
+            let members = self.cli(&format!("bundle ls {topic} --json")).run().json();
+            let leader = members.iter().find(|member| member["leader"] == true && member["up"] == true)?;
+            Some(leader["name"].as_str()?.to_owned())
+        })
+    }
+
+    /// Waits until the catalog and every bundle are at full strength.
+    #[track_caller]
+    pub fn wait_until_whole(&self) {
+        wait_until("`cluster check` to pass", || self.cli("cluster check").run().code == Some(0));
+    }
+}
