@@ -25,7 +25,8 @@ pub type Seqs = Vec<Range<u64>>;
 pub enum Request {
     /// The first frame, on channel 0. `Welcome` answers.
     Hello(#[serde(with = "codec::json")] Hello),
-    /// On channel 0. `Pong` answers with the same number.
+    /// On channel 0. `Pong` answers with the same number. A repository that has no room to read on
+    /// repeats its last `Pong` every second.
     Ping(u64),
     Cluster(#[serde(with = "codec::json")] ClusterCall),
     Topic(TopicRef, #[serde(with = "codec::json")] TopicCall),
@@ -104,8 +105,11 @@ pub enum Response {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Hello {
-    /// Set by a repository that proxies a session, which then is not passed on again.
+    /// Set by a repository that proxies a session, which then is passed on only to a leader.
     pub proxied: bool,
+    /// Set by a member that passes a shared subscription to its leader. It goes no further.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub to_leader: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -68,6 +68,37 @@ pub(crate) const MAX_KEPT_BYTES: u64 = 16 * MIB as u64;
 
 // Gateway
 
+/// Connections of clients and of relays. An idle one takes some tens of kilobytes.
+pub(crate) const MAX_CONNECTIONS: u64 = 200_000;
+/// Descriptors, up to half of all, that are left for files, links and handshakes.
+pub(crate) const RESERVED_DESCRIPTORS: u64 = 2048;
+/// Connections that have not greeted yet. More wait in the listener's backlog.
+pub(crate) const MAX_HANDSHAKES: usize = 256;
+/// How long a caller has for its greeting, and again for its `Hello`.
+pub(crate) const HANDSHAKE_TIME: std::time::Duration = std::time::Duration::from_secs(5);
+/// The wait after a failed accept, whose cause rarely passes at once.
+pub(crate) const ACCEPT_PAUSE: std::time::Duration = std::time::Duration::from_millis(100);
+/// How long an ending connection has to write what is queued.
+pub(crate) const CLOSING_TIME: std::time::Duration = std::time::Duration::from_secs(1);
+/// Bytes of batches that all clients together have sent and that are not answered yet.
+pub(crate) const INTAKE_BYTES: usize = 32 * MIB;
+/// Requests that wait for one session: a publisher's full window, twice.
+pub(crate) const CHANNEL_REQUESTS: usize = 2 * restante_protocol::limits::MAX_BATCHES_IN_FLIGHT;
+/// Responses that wait for one connection.
+pub(crate) const QUEUED_RESPONSES: usize = 1024;
+/// Bytes of events that wait for one connection. It is all that a client which never reads costs.
+pub(crate) const QUEUED_RESPONSE_BYTES: usize = 2 * MIB;
+/// Pongs that wait for one connection. They pass every other response.
+pub(crate) const QUEUED_PONGS: usize = 32;
+/// The size at which gathered responses are written. Larger writes save nothing.
+pub(crate) const WRITE_BYTES: usize = 64 * KIB;
+/// The largest buffer that an idle connection keeps, and the largest frame that counts as free.
+pub(crate) const SMALL_FRAME_BYTES: usize = 8 * KIB;
+/// How long a relay waits for one repository's `Welcome` before it tries the next.
+pub(crate) const RELAY_DIAL_TIME: std::time::Duration = std::time::Duration::from_secs(2);
+/// How long a relay's target may be silent, although it is pinged every second.
+pub(crate) const RELAY_SILENCE: std::time::Duration = std::time::Duration::from_secs(4);
+
 // Peers, consensus and bundles
 
 /// Bytes that may wait unsent in a socket. A heartbeat is never behind more than this.

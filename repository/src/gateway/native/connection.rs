@@ -1,0 +1,190 @@
+//! One client's connection: its requests go to their channels, each of which is a task.
+//!
+//! A channel is never aborted. When the connection ends, its `requests` end after those that
+//! arrived, so that it can record what the client last did.
+
+use std::collections::BTreeMap;
+use std::panic::AssertUnwindSafe;
+use std::pin::pin;
+
+use futures_util::FutureExt;
+use restante_protocol::limits::{CONNECTION_IDLE, MAX_CHANNELS, PING_INTERVAL};
+use restante_protocol::wire::{self, Hello, Request, Response};
+use restante_protocol::{Code, Failure};
+use tokio::io::AsyncRead;
+use tokio::sync::mpsc;
+use tokio::task::JoinSet;
+use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
+
+use super::frames::{End, Frame, Frames};
+use super::server::Server;
+use super::writer::write_responses;
+use crate::delivery::channel::{Channel, Inbound, Responses};
+use crate::host::BoxStream;
+use crate::limits::{
+    CHANNEL_REQUESTS, CLOSING_TIME, HANDSHAKE_TIME, QUEUED_PONGS, QUEUED_RESPONSE_BYTES, QUEUED_RESPONSES,
+    SMALL_FRAME_BYTES,
+};
+
+pub(super) async fn run(server: &Server, stream: BoxStream, stop: &CancellationToken) {
+    let (reader, writer) = tokio::io::split(stream);
+    let (responses, queue) = Responses::queue(QUEUED_RESPONSES, QUEUED_RESPONSE_BYTES);
+    let (pongs, due_pongs) = mpsc::channel(QUEUED_PONGS);
+    // A task of its own encodes and writes while this one reads. Dropping the set ends it.
+    let mut writing = JoinSet::new();
+    writing.spawn(write_responses(writer, due_pongs, queue));
+
+    let mut frames = Frames::new(reader);
+    let mut connection = Connection {
+        server,
+        hello: Hello::default(),
+        responses: responses.clone(),
+        pongs,
+        last_ping: None,
+        channels: BTreeMap::new(),
+        tasks: JoinSet::new(),
+    };
+    let end = stop.run_until_cancelled(connection.read(&mut frames)).await;
+    drop(connection);
+
+    let closing = async {
+        if let Some(Err(End::Bad(failure))) = end {
+            tracing::debug!("closing a client's connection: {failure}");
+            let _ = responses.send(Response::Failed(failure)).await;
+        }
+        drop(responses);
+        writing.join_next().await;
+        frames.discard().await;
+    };
+    let _ = timeout(CLOSING_TIME, closing).await;
+}
+
+struct Connection<'a> {
+    server: &'a Server,
+    hello: Hello,
+    responses: Responses,
+    pongs: mpsc::Sender<u64>,
+    last_ping: Option<u64>,
+    channels: BTreeMap<wire::Channel, mpsc::Sender<Inbound>>,
+    /// Each returns its channel's number. An abandoned channel's task may outlive it.
+    tasks: JoinSet<wire::Channel>,
+}
+
+impl Drop for Connection<'_> {
+    fn drop(&mut self) {
+        self.tasks.detach_all();
+    }
+}
+
+fn violation(what: impl Into<String>) -> End {
+    End::Bad(Code::Protocol.because(what))
+}
+
+impl Connection<'_> {
+    async fn read(&mut self, frames: &mut Frames<impl AsyncRead + Unpin>) -> Result<(), End> {
+        let first = timeout(HANDSHAKE_TIME, frames.next(HANDSHAKE_TIME)).await;
+        self.hello = match first.map_err(|_| End::Gone("it sent no Hello".into()))?? {
+            Frame { channel: 0, message: Request::Hello(hello), .. } => hello,
+            _ => return Err(violation("the first frame must be Hello, on channel 0")),
+        };
+        let _ = self.responses.send(Response::Welcome(self.server.backend.welcome())).await;
+        loop {
+            let frame = frames.next(CONNECTION_IDLE).await?;
+            self.forget_ended();
+            self.dispatch(frame).await?;
+        }
+    }
+
+    fn forget_ended(&mut self) {
+        while let Some(Ok(number)) = self.tasks.try_join_next() {
+            if self.channels.get(&number).is_some_and(mpsc::Sender::is_closed) {
+                self.channels.remove(&number);
+            }
+        }
+    }
+
+    async fn dispatch(&mut self, Frame { channel, message, bytes }: Frame<Request>) -> Result<(), End> {
+        use Request::*;
+        match (channel, message) {
+            (0, Ping(number)) => {
+                self.last_ping = Some(number);
+                // A client that reads nothing needs no more answers.
+                let _ = self.pongs.try_send(number);
+                Ok(())
+            }
+            (0, _) => Err(violation("after Hello, channel 0 takes only Ping")),
+            (_, Hello(_) | Ping(_)) => Err(violation("Hello and Ping belong on channel 0")),
+            (_, request @ (Cluster(_) | Topic(..) | OpenPublisher(_) | Subscribe(_) | Read(_))) => {
+                self.open(channel, request).await
+            }
+            (_, Abandon) => {
+                self.channels.remove(&channel);
+                Ok(())
+            }
+            (_, request @ (Publish(_) | Credit { .. } | Settle(_) | Rewind | Close)) => {
+                self.pass_on(channel, request, bytes).await
+            }
+        }
+    }
+
+    async fn open(&mut self, number: wire::Channel, request: Request) -> Result<(), End> {
+        if self.channels.get(&number).is_some_and(|open| !open.is_closed()) {
+            return Err(violation(format!("channel {number} is already open")));
+        }
+        let responses = self.responses.on_channel(number);
+        if let Some(failure) = self.refusal() {
+            return self.patiently(responses.send(Response::Failed(failure))).await.map(drop);
+        }
+        let (sender, requests) = mpsc::channel(CHANNEL_REQUESTS);
+        let (backend, hello) = (self.server.backend.clone(), self.hello.clone());
+        self.channels.insert(number, sender);
+        self.tasks.spawn(async move {
+            let mut channel = Channel { requests, responses };
+            if AssertUnwindSafe(backend.serve(&hello, request, &mut channel)).catch_unwind().await.is_err() {
+                let failure = Code::Unknown.because("the repository met a bug; its log has the details");
+                let _ = channel.responses.send(Response::Failed(failure)).await;
+            }
+            number
+        });
+        Ok(())
+    }
+
+    fn refusal(&self) -> Option<Failure> {
+        if self.channels.len() >= MAX_CHANNELS {
+            let why =
+                format!("a connection has at most {MAX_CHANNELS} open channels; use another connection");
+            return Some(Code::OverLimit.because(why));
+        }
+        (self.tasks.len() >= 2 * MAX_CHANNELS)
+            .then(|| Code::Unavailable.because("too many abandoned channels are still ending; try again"))
+    }
+
+    async fn pass_on(&self, number: wire::Channel, request: Request, bytes: usize) -> Result<(), End> {
+        let Some(channel) = self.channels.get(&number).filter(|channel| !channel.is_closed()) else {
+            return Ok(());
+        };
+        let passing = async {
+            let is_charged = matches!(request, Request::Publish(_)) || bytes > SMALL_FRAME_BYTES;
+            let permit = match is_charged {
+                true => self.server.intake.clone().acquire_many_owned(bytes as u32).await.ok(),
+                false => None,
+            };
+            let _ = channel.send(Inbound { request, permit }).await;
+        };
+        self.patiently(passing).await
+    }
+
+    /// Waits for room. No ping can be read meanwhile, so the last one is answered again to show that
+    /// the connection lives. A wait without end closes it, which frees the intake that it holds.
+    async fn patiently<T>(&self, room: impl Future<Output = T>) -> Result<T, End> {
+        let mut room = pin!(room);
+        for _ in 0..CONNECTION_IDLE.div_duration_f32(PING_INTERVAL) as u32 {
+            if let Ok(done) = timeout(PING_INTERVAL, &mut room).await {
+                return Ok(done);
+            }
+            let _ = self.last_ping.map(|number| self.pongs.try_send(number));
+        }
+        Err(End::Gone("its requests found no room".into()))
+    }
+}

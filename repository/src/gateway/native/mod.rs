@@ -1,0 +1,12 @@
+//! The native protocol, over any byte stream.
+
+mod connection;
+mod frames;
+mod relay;
+mod server;
+#[cfg(test)]
+mod tests;
+mod writer;
+
+pub(super) use relay::Relay;
+pub(super) use server::{Backend, Server};

@@ -1,0 +1,108 @@
+//! Accepting connections, and telling clients from other repositories.
+
+use std::sync::Arc;
+
+use futures_util::future::BoxFuture;
+use restante_protocol::frame::{self, GREETING_BYTES, Kind};
+use restante_protocol::wire::{Hello, Request, Response, Welcome};
+use restante_protocol::{Code, Failure};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::time::{sleep, timeout};
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use super::connection;
+use super::frames::Frames;
+use crate::delivery::channel::Channel;
+use crate::host::{BoxStream, Listener};
+use crate::limits::{ACCEPT_PAUSE, CLOSING_TIME, HANDSHAKE_TIME, INTAKE_BYTES, MAX_HANDSHAKES};
+
+/// What lies behind the native protocol.
+pub(in crate::gateway) trait Backend: Send + Sync {
+    fn welcome(&self) -> Welcome;
+    /// Runs the channel that `request` opens, to its final response.
+    fn serve<'a>(&'a self, hello: &'a Hello, request: Request, channel: &'a mut Channel)
+    -> BoxFuture<'a, ()>;
+    fn accept_peer(&self, stream: BoxStream) -> BoxFuture<'_, ()>;
+}
+
+pub(in crate::gateway) struct Server {
+    pub(super) backend: Arc<dyn Backend>,
+    /// Bytes of batches and large requests that are read and not yet answered.
+    pub(super) intake: Arc<Semaphore>,
+    sockets: Arc<Semaphore>,
+}
+
+impl Server {
+    /// Each client takes one of `sockets`. Other repositories get in without one.
+    pub fn new(backend: Arc<dyn Backend>, sockets: Arc<Semaphore>) -> Arc<Self> {
+        Arc::new(Self { backend, intake: Arc::new(Semaphore::new(INTAKE_BYTES)), sockets })
+    }
+
+    /// Serves until `stop`, and then until every client's connection has closed, which is soon.
+    /// Links to other repositories stay, so that leadership can still be handed over.
+    pub async fn listen(self: Arc<Self>, listener: Box<dyn Listener>, stop: CancellationToken) {
+        let (handshakes, tasks) = (Arc::new(Semaphore::new(MAX_HANDSHAKES)), TaskTracker::new());
+        let accepting = async {
+            while let Ok(turn) = handshakes.clone().acquire_owned().await {
+                match listener.accept().await {
+                    Ok(stream) => drop(tasks.spawn(self.clone().meet(stream, turn, stop.clone()))),
+                    Err(error) => {
+                        tracing::warn!("cannot accept a connection: {error}");
+                        sleep(ACCEPT_PAUSE).await;
+                    }
+                }
+            }
+        };
+        stop.run_until_cancelled(accepting).await;
+        drop(listener);
+        tasks.close();
+        tasks.wait().await;
+    }
+
+    async fn meet(
+        self: Arc<Self>,
+        mut stream: BoxStream,
+        turn: OwnedSemaphorePermit,
+        stop: CancellationToken,
+    ) {
+        let greeted = stop.run_until_cancelled(timeout(HANDSHAKE_TIME, greet(&mut stream))).await;
+        let Some(Ok(Ok(kind))) = greeted else { return };
+        let failure = match kind.map(|kind| (kind, self.sockets.try_acquire())) {
+            Ok((Kind::Peer, _)) => {
+                let backend = self.backend.clone();
+                return drop(tokio::spawn(async move { backend.accept_peer(stream).await }));
+            }
+            Ok((Kind::Client, Ok(_socket))) => {
+                drop(turn);
+                return connection::run(&self, stream, &stop).await;
+            }
+            Ok((Kind::Client, Err(_))) => Code::Unavailable.because(
+                "this repository has as many connections as it can take: use another, or raise its \
+                 limit on open files",
+            ),
+            Err(failure) => failure,
+        };
+        let _ = timeout(CLOSING_TIME, refuse(stream, failure)).await;
+    }
+}
+
+/// Answers any greeting with ours, so that the caller can name what is wrong.
+async fn greet(stream: &mut BoxStream) -> std::io::Result<Result<Kind, Failure>> {
+    let mut theirs = [0; GREETING_BYTES];
+    stream.read_exact(&mut theirs).await?;
+    let kind = frame::negotiate(&theirs).map(|(kind, _)| kind);
+    let is_peer = theirs[4] == Kind::Peer as u8;
+    stream.write_all(&frame::greeting(if is_peer { Kind::Peer } else { Kind::Client })).await?;
+    stream.flush().await?;
+    Ok(kind)
+}
+
+async fn refuse(mut stream: BoxStream, failure: Failure) {
+    let mut bytes = Vec::new();
+    let is_encoded = frame::encode(&(0u32, Response::Failed(failure)), &mut bytes).is_ok();
+    if is_encoded && stream.write_all(&bytes).await.is_ok() && stream.shutdown().await.is_ok() {
+        Frames::new(stream).discard().await;
+    }
+}

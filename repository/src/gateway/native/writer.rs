@@ -1,0 +1,65 @@
+//! The sending half of a connection.
+
+use std::io;
+
+use restante_protocol::frame;
+use restante_protocol::wire::{self, Response};
+use tokio::io::{AsyncWrite, AsyncWriteExt};
+use tokio::sync::mpsc;
+
+use crate::delivery::channel::Outbound;
+use crate::limits::{SMALL_FRAME_BYTES, WRITE_BYTES};
+
+/// Writes responses until nobody can send one, or one ends the connection.
+///
+/// After a failed write it drops them instead, so that no session ends before it has seen the last
+/// requests of a client that crashed.
+pub(super) async fn write_responses(
+    mut stream: impl AsyncWrite + Unpin,
+    mut pongs: mpsc::Receiver<u64>,
+    mut queue: mpsc::Receiver<Outbound>,
+) {
+    if write_all(&mut stream, &mut pongs, &mut queue).await.is_err() {
+        while queue.recv().await.is_some() {}
+    }
+    let _ = stream.shutdown().await;
+}
+
+async fn write_all(
+    stream: &mut (impl AsyncWrite + Unpin),
+    pongs: &mut mpsc::Receiver<u64>,
+    queue: &mut mpsc::Receiver<Outbound>,
+) -> io::Result<()> {
+    let (mut buffer, mut permits, mut is_last) = (Vec::new(), Vec::new(), false);
+    while !is_last {
+        let mut next = tokio::select! {
+            biased;
+            Some(number) = pongs.recv() => {
+                encode(0, &Response::Pong(number), &mut buffer);
+                queue.try_recv().ok()
+            }
+            outbound = queue.recv() => if outbound.is_some() { outbound } else { return Ok(()) },
+        };
+        while let Some(Outbound { channel, response, permit }) = next {
+            is_last = matches!((channel, &response), (0, Response::Failed(_)));
+            encode(channel, &response, &mut buffer);
+            permits.push(permit);
+            next = if is_last || buffer.len() >= WRITE_BYTES { None } else { queue.try_recv().ok() };
+        }
+        stream.write_all(&buffer).await?;
+        stream.flush().await?;
+        buffer.clear();
+        permits.clear();
+        if queue.is_empty() && buffer.capacity() > SMALL_FRAME_BYTES {
+            (buffer, permits) = (Vec::new(), Vec::new());
+        }
+    }
+    Ok(())
+}
+
+/// A response that fits no frame ends its channel.
+fn encode(channel: wire::Channel, response: &Response, buffer: &mut Vec<u8>) {
+    if let Err(failure) = frame::encode(&(channel, response), buffer) {
+        encode(channel, &Response::Failed(failure), buffer);
+    }
+}
