@@ -52,6 +52,21 @@ pub(crate) const INDEX_MEMTABLE_BYTES: u64 = 4 * MIB as u64;
 /// Files that the store keeps open. Connections need the other descriptors.
 pub(crate) const INDEX_OPEN_FILES: usize = 64;
 
+// Retention
+
+/// The least time between rounds of trims. Each trim is a write, and visits every subscription.
+pub(crate) const RETENTION_PAUSE: std::time::Duration = std::time::Duration::from_secs(1);
+/// Subscriptions that planning looks at while apply waits.
+pub(crate) const RETENTION_PAGE_ROWS: usize = 1024;
+/// Bytes of events that planning reads at once, to see their subjects.
+pub(crate) const RETENTION_READ_BYTES: usize = MIB;
+/// Such reads for one trim.
+pub(crate) const RETENTION_READS: usize = 64;
+/// Dead letters that one trim looks at. Each may cost a read.
+pub(crate) const TRIM_KEPT_EVENTS: usize = 1024;
+/// The size at which a trim takes no further dead letter. With the last, it still fits a frame.
+pub(crate) const TRIM_KEPT_BYTES: usize = 512 * KIB;
+
 // Topics and delivery
 
 // Applying a command depends on the limits in this paragraph. Changing one takes a new rules version.

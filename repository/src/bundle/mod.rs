@@ -1,1 +1,3 @@
 //! The bundle module.
+
+mod retention;

@@ -43,6 +43,12 @@ impl Indexes {
         Ok(Self::new(dir.disk().clone(), Arc::new(store)))
     }
 
+    /// Indexes that keep their rows in memory.
+    #[cfg(test)]
+    pub fn in_memory() -> Self {
+        tests::in_memory().0
+    }
+
     fn new(disk: Arc<dyn Disk>, store: Arc<dyn Store>) -> Self {
         Self { disk, store, unflushed_bytes: Arc::default() }
     }

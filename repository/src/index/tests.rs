@@ -17,7 +17,7 @@ use crate::storage::{MemoryDisk, SystemDisk};
 const MEMBER: MemberId = MemberId(7);
 
 #[derive(Default)]
-struct MemoryStore {
+pub(super) struct MemoryStore {
     rows: Mutex<BTreeMap<Vec<u8>, Vec<u8>>>,
     bytes_read: AtomicUsize,
 }
@@ -49,7 +49,7 @@ impl Store for MemoryStore {
     }
 }
 
-fn in_memory() -> (Indexes, Arc<MemoryStore>) {
+pub(super) fn in_memory() -> (Indexes, Arc<MemoryStore>) {
     let store = Arc::new(MemoryStore::default());
     (Indexes::new(MemoryDisk::new(), store.clone()), store)
 }

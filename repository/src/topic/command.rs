@@ -68,7 +68,7 @@ pub(crate) enum Command {
 pub(crate) struct Trim {
     /// The new first event. It may be inside a batch.
     pub first_seq: u64,
-    /// `stored_bytes` before the batch that holds `first_seq`, or all of it if none does.
+    /// The part of `stored_bytes` that lies before `first_seq`.
     pub dropped_bytes: u64,
     /// The version of the subscription set under which nobody is owed these events.
     pub acked: Option<u64>,

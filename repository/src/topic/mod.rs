@@ -142,7 +142,7 @@ impl Topic {
         self.stored_bytes
     }
 
-    /// The size of the batches still held.
+    /// The size of the events still held, with their batches' headers.
     pub fn bytes(&self) -> u64 {
         self.stored_bytes - self.dropped_bytes
     }
