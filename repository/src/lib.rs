@@ -4,13 +4,17 @@
 #![allow(dead_code, unused_imports)]
 
 mod bundle;
+mod catalog;
+mod cluster;
 mod config;
+mod consensus;
 mod delivery;
 mod gateway;
 mod host;
 mod ids;
 mod index;
 mod limits;
+mod peer;
 mod ranges;
 mod repository;
 mod storage;

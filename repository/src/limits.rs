@@ -1,5 +1,7 @@
 //! The limits and intervals inside a repository, each with its reason.
 
+use std::time::Duration;
+
 pub(crate) const KIB: usize = 1024;
 pub(crate) const MIB: usize = 1024 * KIB;
 
@@ -122,3 +124,118 @@ pub(crate) const SOCKET_UNSENT_BYTES: u32 = 256 * KIB as u32;
 pub(crate) const DEFAULT_CATCH_UP_RATE: u64 = 64 * MIB as u64;
 /// A restart reads about this much of each topic, and retention frees the disk in these steps.
 pub(crate) const DEFAULT_SEGMENT_BYTES: u64 = 32 * MIB as u64;
+
+/// Repositories in a cluster. Each has a link to every other, and a copy of the catalog.
+pub(crate) const MAX_REPOSITORIES: usize = 256;
+/// Topics in a cluster. Placement looks at all of them.
+pub(crate) const MAX_TOPICS: usize = 50_000;
+/// The voters that a topic wishes for, unless it says otherwise: the fewest that survive a loss.
+pub(crate) const DEFAULT_REPLICAS: u32 = 3;
+/// Bundles that placement changes in one round. Each wakes its topic.
+pub(crate) const MAX_PLANNED_CHANGES: usize = 32;
+/// How long a voter of the catalog may be down before another repository gets its vote.
+pub(crate) const CATALOG_VOTER_ABSENCE: Duration = Duration::from_secs(10);
+/// How long a repository must have been up before it is handed leadership.
+pub(crate) const STEADY_TIME: Duration = Duration::from_secs(2);
+/// How far a clock may be from the cluster's median before the median is used instead.
+pub(crate) const MAX_CLOCK_SKEW: Duration = Duration::from_secs(5);
+
+/// The time for connecting to a peer and getting its first answer, which may wait for the catalog.
+pub(crate) const PEER_HANDSHAKE_TIME: Duration = Duration::from_secs(5);
+/// The first wait before dialling again. It doubles.
+pub(crate) const FIRST_REDIAL: Duration = Duration::from_millis(40);
+/// The longest such wait. A repository that returns dials by itself, so it can be long.
+pub(crate) const MAX_REDIAL: Duration = Duration::from_secs(1);
+/// How often each end of a link pings. It is all that an idle cluster does.
+pub(crate) const LINK_PING_INTERVAL: Duration = Duration::from_millis(250);
+/// How long a link may be silent, plus four round trips. A killed process is noticed at once.
+pub(crate) const LINK_SILENCE: Duration = Duration::from_millis(1500);
+/// Pings that a link's round trip is taken from.
+pub(crate) const ROUND_TRIP_SAMPLES: usize = 8;
+/// Bytes of bulk data between two chances for a control message to pass.
+pub(crate) const LINK_PIECE_BYTES: usize = 128 * KIB;
+/// The size of a link's read buffer.
+pub(crate) const LINK_READ_BYTES: usize = 256 * KIB;
+/// Bytes of bulk data that wait for one link.
+pub(crate) const LINK_BULK_BYTES: usize = 4 * MIB;
+/// Messages that wait in one lane.
+pub(crate) const LINK_QUEUE_MESSAGES: usize = 4096;
+/// Unanswered requests on one link, which also bounds the work at its other end.
+pub(crate) const MAX_LINK_REQUESTS: usize = 65_536;
+/// Bytes in one message between repositories: an append that ends with the largest record.
+pub(crate) const MAX_PEER_MESSAGE_BYTES: usize = 2 * MAX_RECORD_BYTES;
+/// Bytes in a snapshot, which is received into memory.
+pub(crate) const MAX_SNAPSHOT_BYTES: u64 = 4096 * MIB as u64;
+
+/// A leader's lease on fast links. Electing its successor takes at least this long.
+pub(crate) const BASE_LEASE: Duration = Duration::from_millis(250);
+/// The longest lease that slow links and disks lead to.
+pub(crate) const MAX_LEASE: Duration = Duration::from_secs(16);
+/// How long renewals must keep failing, with a majority up, before the lease is doubled.
+pub(crate) const LEASE_FAILURE_TIME: Duration = Duration::from_secs(3);
+/// The pause between attempts to elect a leader.
+pub(crate) const CAMPAIGN_RETRY: Duration = Duration::from_millis(20);
+/// How long a request waits for a leader. It outlasts noticing a silent one.
+pub(crate) const LEADER_SEARCH_TIME: Duration = Duration::from_millis(2500);
+/// How long a write waits to be committed before its outcome is called unknown.
+pub(crate) const COMMIT_TIME: Duration = Duration::from_secs(10);
+/// How long a purge waits for the checkpoint of a snapshot to be written.
+pub(crate) const FLOOR_WRITE_TIME: Duration = Duration::from_secs(120);
+
+/// Commands that wait at one member to be proposed.
+pub(crate) const PROPOSAL_QUEUE: usize = 4096;
+/// Bytes of one member's commands that are waiting or in flight.
+pub(crate) const PROPOSAL_QUEUE_BYTES: usize = 8 * MIB;
+/// Bytes in one command. It must fit into a record.
+pub(crate) const MAX_COMMAND_BYTES: usize = MAX_RECORD_BYTES - KIB;
+/// The size up to which commands are merged into one record. Reading one event reads its record.
+pub(crate) const TARGET_RECORD_BYTES: usize = 512 * KIB;
+/// Records that one member has in flight. With few, waiting commands merge; with one, disks idle.
+pub(crate) const RECORDS_IN_FLIGHT: usize = 8;
+/// The size at which an append, or a page of the log, is closed.
+pub(crate) const APPEND_BYTES: usize = 512 * KIB;
+/// Records in one append.
+pub(crate) const MAX_ENTRIES_PER_APPEND: u64 = 2048;
+/// Unanswered appends to one member.
+pub(crate) const APPENDS_IN_FLIGHT: usize = 16;
+/// The first wait before sending again to a member that declined. It doubles.
+pub(crate) const FIRST_MEMBER_RETRY: Duration = Duration::from_millis(10);
+/// The longest such wait.
+pub(crate) const MAX_MEMBER_RETRY: Duration = Duration::from_secs(1);
+/// The wait for a member whose repository is down. Its return cuts the wait short.
+pub(crate) const ABSENT_MEMBER_RETRY: Duration = Duration::from_secs(30);
+
+/// How long a topic stays loaded without a request or a session.
+pub(crate) const UNLOAD_AFTER: Duration = Duration::from_secs(15);
+/// The least time between two rounds of a busy member's upkeep.
+pub(crate) const UPKEEP_INTERVAL: Duration = Duration::from_millis(500);
+/// The time between two looks at a change of members that is under way.
+pub(crate) const RECONCILE_INTERVAL: Duration = Duration::from_millis(50);
+/// How often a member with sessions renews its barrier, while events flow or a voter is down.
+pub(crate) const BARRIER_RENEWAL: Duration = Duration::from_secs(3);
+/// The least log that is worth a checkpoint and a new segment.
+pub(crate) const MIN_CHECKPOINT_SPACING: u64 = 256 * KIB as u64;
+/// Kept checkpoints are at most one part in this many of the log.
+pub(crate) const LOG_PER_CHECKPOINT: u64 = 20;
+/// Sleeping topics that a repository wakes at once, for timers or to catch up.
+pub(crate) const CONCURRENT_WAKES: usize = 16;
+/// How often repositories compare their topics' positions, besides when a link begins.
+pub(crate) const COMPARE_INTERVAL: Duration = Duration::from_secs(30);
+/// How long an answer waits for a barrier that it can do without.
+pub(crate) const BRIEF_BARRIER: Duration = Duration::from_millis(800);
+/// How long a repository waits for another's report.
+pub(crate) const INQUIRY_TIME: Duration = Duration::from_secs(10);
+/// Bytes of events that one digest covers.
+pub(crate) const DIGEST_BYTES: usize = 64 * MIB;
+/// Records that a member may be behind and still count as current.
+pub(crate) const MAX_CURRENT_LAG: u64 = 256;
+/// How long an admin's call waits for the cluster to follow before the client must ask again.
+pub(crate) const ADMIN_WAIT: Duration = Duration::from_secs(4);
+/// Attempts at a change of the catalog that others keep overtaking.
+pub(crate) const CATALOG_ATTEMPTS: usize = 16;
+/// The pause between attempts to join a cluster.
+pub(crate) const JOIN_RETRY: Duration = Duration::from_millis(100);
+/// Bytes in an advertised address.
+pub(crate) const MAX_ADDRESS_BYTES: usize = 300;
+/// The smallest segment that may be asked for. Every segment costs a file and a few fsyncs.
+pub(crate) const MIN_SEGMENT_BYTES: u64 = 4 * KIB as u64;

@@ -1,26 +1,91 @@
-//! A running repository.
+//! A running repository: its data directory, its listener, and its part in the cluster.
 
 use std::net::SocketAddr;
+use std::sync::Arc;
 
 use restante_protocol::Name;
+use tokio::task::JoinHandle;
+use tokio_util::sync::CancellationToken;
 
 use crate::Config;
+use crate::cluster::{IdentityFile, Node};
+use crate::host::Host;
+use crate::index::Indexes;
+use crate::limits::MIN_SEGMENT_BYTES;
+use crate::peer::handshake::Profile;
+use crate::storage::{DataDir, Disk, SystemDisk};
 
 /// Why a repository cannot start or go on. The text names the cause and the next step.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
-pub struct StartError(pub(crate) String);
+pub struct StartError(String);
 
 /// A repository that runs on the current tokio runtime until [`Repository::shutdown`].
 pub struct Repository {
+    node: Arc<Node>,
     name: Name,
     address: SocketAddr,
+    stop: CancellationToken,
+    gateway: JoinHandle<()>,
 }
 
 impl Repository {
     /// Opens the data directory and listens. Joining a cluster goes on in the background.
-    pub async fn start(_config: Config) -> Result<Self, StartError> {
-        Err(StartError("the server is not wired up yet".into()))
+    pub async fn start(config: Config) -> Result<Self, StartError> {
+        Self::start_on(Host::system(), SystemDisk::shared(), config).await
+    }
+
+    pub(crate) async fn start_on(
+        host: Host,
+        disk: Arc<dyn Disk>,
+        config: Config,
+    ) -> Result<Self, StartError> {
+        if config.segment_bytes < MIN_SEGMENT_BYTES || config.catch_up_rate == 0 {
+            return Err(StartError(format!(
+                "a segment needs at least {MIN_SEGMENT_BYTES} bytes, and the catch-up rate must be above zero"
+            )));
+        }
+        let path = config.data.clone();
+        let unusable = |error: std::io::Error| {
+            StartError(format!("cannot use the data directory {}: {error}", path.display()))
+        };
+        let data = DataDir::open(disk, &path, config.segment_bytes, host.random())
+            .await
+            .map_err(|error| StartError(error.to_string()))?;
+        let listener = host.network.listen(&config.listen).await.map_err(|error| {
+            StartError(format!(
+                "cannot listen on {}: {error}; choose another address with --listen",
+                config.listen
+            ))
+        })?;
+        let address = listener.address();
+        let mut profile = profile(&config, address)?;
+        let identity =
+            IdentityFile::open(&data, profile.name.clone(), host.new_uuid()).await.map_err(unusable)?;
+        profile.name = identity.get().name;
+        let name = profile.name.clone();
+        if let Some(given) = config.name.as_ref().filter(|given| **given != name) {
+            return Err(unusable(std::io::Error::other(format!(
+                "it belongs to repository {name}, not {given}"
+            ))));
+        }
+        let indexes = Indexes::open(&data).await.map_err(unusable)?;
+
+        let founds = config.join.is_empty() && address.ip().is_loopback();
+        let node = Node::new(host, config, profile, data, indexes, identity);
+        let stop = CancellationToken::new();
+        let has_cluster = match node.resume_or_found(founds).await {
+            Ok(has_cluster) => has_cluster,
+            Err(error) => {
+                node.close().await;
+                return Err(unusable(error));
+            }
+        };
+        let gateway = tokio::spawn(async move { drop(listener) });
+        if !has_cluster {
+            tokio::spawn(node.clone().keep_joining());
+        }
+        Ok(Self { node, name, address, stop, gateway })
     }
 
     /// Its name in the cluster.
@@ -34,13 +99,54 @@ impl Repository {
     }
 
     /// Waits until it belongs to a cluster.
-    pub async fn joined(&self) {}
+    pub async fn joined(&self) {
+        self.node.joined().await;
+    }
 
     /// Waits until it cannot go on, for example because it was removed from its cluster.
     pub async fn failed(&self) -> StartError {
-        std::future::pending().await
+        StartError(self.node.failed().await)
     }
 
-    /// Ends sessions, hands over leadership, and closes the data directory.
-    pub async fn shutdown(self) {}
+    /// Hands over leadership, ends sessions, and closes the data directory.
+    pub async fn shutdown(self) {
+        self.node.resign().await;
+        self.stop.cancel();
+        self.gateway.await.ok();
+        self.node.close().await;
+    }
+}
+
+fn profile(config: &Config, bound: SocketAddr) -> Result<Profile, StartError> {
+    if !bound.ip().is_loopback() && !config.insecure {
+        return Err(StartError(format!(
+            "{bound} is not a loopback address, and anyone who can connect is an admin; pass --insecure to accept that"
+        )));
+    }
+    if bound.ip().is_unspecified() && config.advertise.is_none() {
+        return Err(StartError(format!(
+            "others cannot connect to {bound}; name this repository's address with --advertise"
+        )));
+    }
+    let address = config.advertise.clone().unwrap_or_else(|| bound.to_string());
+    let client_address = config.advertise_client.clone().unwrap_or_else(|| address.clone());
+    for given in config.join.iter().chain([&address, &client_address]) {
+        let has_port = given
+            .rsplit_once(':')
+            .is_some_and(|(host, port)| !host.is_empty() && port.parse::<u16>().is_ok());
+        if !has_port
+            || given.len() > crate::limits::MAX_ADDRESS_BYTES
+            || !given.chars().all(|c| c.is_ascii_graphic())
+        {
+            return Err(StartError(format!("{given:?} is not an address: write HOST:PORT")));
+        }
+    }
+    let from_address = address.replace(|c: char| !c.is_ascii_alphanumeric() && c != '.', "-");
+    let name = config
+        .name
+        .clone()
+        .unwrap_or_else(|| Name::new(from_address.trim_start_matches(['-', '.'])).unwrap_or_default());
+    let (zone, replay_only, version) =
+        (config.zone.clone(), config.replay_only, env!("CARGO_PKG_VERSION").into());
+    Ok(Profile { name, address, client_address, zone, replay_only, version })
 }

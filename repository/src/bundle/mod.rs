@@ -1,3 +1,38 @@
-//! The bundle module.
+//! Running members: a topic's on each repository of its bundle, and the catalog's on every one.
+//!
+//! The [`Shelf`] holds a repository's members of topics, and loads one when it is needed. A loaded
+//! [`Member`] has three tasks, all of which sleep while nothing happens: `upkeep` for retention and
+//! checkpoints, `reconcile` for its bundle, and `attendance` for its sessions.
 
+mod attendance;
+mod compaction;
+mod content;
+mod directory;
+mod inspect;
+mod member;
+mod note;
+mod reconcile;
 mod retention;
+mod shelf;
+mod stock;
+mod upkeep;
+
+use std::io;
+
+use restante_protocol::{Code, Failure};
+
+pub(crate) use self::attendance::Attendance;
+pub(crate) use self::content::Progress;
+pub(crate) use self::directory::Directory;
+pub(crate) use self::inspect::{Digest, Status};
+pub(crate) use self::member::{Member, Pending};
+pub(crate) use self::shelf::{Key, Shelf};
+pub(crate) use self::stock::Ledger;
+
+pub(crate) fn storage_failure(error: io::Error) -> Failure {
+    Code::Storage.because(format!("a repository cannot use its disk: {error}"))
+}
+
+fn decode<'a, T: serde::Deserialize<'a>>(bytes: &'a bytes::Bytes) -> io::Result<T> {
+    restante_protocol::codec::decode(bytes).map_err(|error| io::Error::new(io::ErrorKind::InvalidData, error))
+}

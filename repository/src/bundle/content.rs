@@ -1,0 +1,133 @@
+//! What applying a topic's log builds: its state, its index, and the news for its sessions.
+
+use std::collections::BTreeMap;
+use std::io;
+
+use bytes::Bytes;
+use futures_util::future::BoxFuture;
+use parking_lot::{Mutex, RwLock};
+use restante_protocol::{Name, Timestamp, codec};
+use tokio::sync::watch;
+
+use super::decode;
+use crate::consensus::Machine;
+use crate::index::{Location, TopicIndex};
+use crate::topic::{Command, RULES, Topic};
+
+/// The events that a member can serve.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Progress {
+    pub first_seq: u64,
+    pub last_seq: u64,
+}
+
+impl Progress {
+    fn of(topic: &Topic) -> Self {
+        Self { first_seq: topic.first_seq(), last_seq: topic.last_seq() }
+    }
+}
+
+pub(super) struct Content {
+    pub topic: RwLock<Topic>,
+    pub index: TopicIndex,
+    pub progress: watch::Sender<Progress>,
+    watchers: Mutex<Watchers>,
+}
+
+#[derive(Default)]
+struct Watchers {
+    by_subscription: BTreeMap<Name, watch::Sender<()>>,
+    /// The size at which those without a session are swept out.
+    sweep_at: usize,
+}
+
+impl Content {
+    pub fn new(index: TopicIndex) -> Self {
+        let topic = Topic::default();
+        let progress = watch::Sender::new(Progress::of(&topic));
+        Self { topic: RwLock::new(topic), index, progress, watchers: Mutex::default() }
+    }
+
+    pub fn watch_subscription(&self, name: &Name) -> watch::Receiver<()> {
+        let mut watchers = self.watchers.lock();
+        if watchers.by_subscription.len() >= watchers.sweep_at {
+            watchers.by_subscription.retain(|_, watcher| !watcher.is_closed());
+            watchers.sweep_at = 2 * watchers.by_subscription.len() + 1;
+        }
+        watchers.by_subscription.entry(name.clone()).or_default().subscribe()
+    }
+
+    fn announce(&self, progress: Progress) {
+        self.progress.send_if_modified(|old| std::mem::replace(old, progress) != progress);
+    }
+}
+
+impl Machine for Content {
+    fn apply(
+        &self,
+        entry: u64,
+        time: Timestamp,
+        commands: &mut dyn Iterator<Item = &Bytes>,
+    ) -> io::Result<Vec<Bytes>> {
+        let (mut outcomes, mut touched) = (Vec::new(), Vec::new());
+        let mut topic = self.topic.write();
+        for (bytes, position) in commands.zip(0..) {
+            let command: Command = decode(bytes)?;
+            let offset = topic.stored_bytes();
+            let outcome = topic.apply(time, &command);
+            if let Some(run) = outcome.stored_at().and_then(|seq| command.run(seq, topic.time())) {
+                let (count, size) = (run.batch.count(), run.batch.size() as u32);
+                let location =
+                    Location { seq: run.seq, count, time: run.time, offset, size, entry, command: position };
+                self.index.add(location, &run.batch);
+            }
+            touched.extend(command.subscription().cloned());
+            outcomes.push(codec::encode(&outcome).into());
+        }
+        check_rules(&topic)?;
+        let progress = Progress::of(&topic);
+        drop(topic);
+        self.announce(progress);
+        let watchers = &self.watchers.lock().by_subscription;
+        touched.iter().filter_map(|name| watchers.get(name)).for_each(|watcher| watcher.send_replace(()));
+        Ok(outcomes)
+    }
+
+    fn encode(&self) -> (Bytes, u64) {
+        let topic = self.topic.read();
+        (codec::encode(&*topic).into(), topic.last_seq())
+    }
+
+    fn restore(&self, state: &Bytes) -> io::Result<()> {
+        let topic: Topic = decode(state)?;
+        check_rules(&topic)?;
+        let progress = Progress::of(&topic);
+        *self.topic.write() = topic;
+        self.announce(progress);
+        self.watchers.lock().by_subscription.values().for_each(|watcher| watcher.send_replace(()));
+        Ok(())
+    }
+
+    fn indexed(&self) -> Option<u64> {
+        self.index.covered()
+    }
+
+    fn write_indexes(&self, entry: u64, durably: bool) -> Option<BoxFuture<'_, io::Result<()>>> {
+        (durably || self.index.wants_flush())
+            .then(|| Box::pin(self.index.flush(entry, durably)) as BoxFuture<_>)
+    }
+
+    fn clear_indexes(&self) -> BoxFuture<'_, io::Result<()>> {
+        Box::pin(self.index.reset())
+    }
+}
+
+fn check_rules(topic: &Topic) -> io::Result<()> {
+    let rules = topic.rules();
+    if rules > RULES {
+        return Err(io::Error::other(format!(
+            "the topic follows rules {rules}, and this release knows only {RULES}: upgrade it"
+        )));
+    }
+    Ok(())
+}

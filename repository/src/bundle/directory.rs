@@ -1,0 +1,209 @@
+//! This repository's member of the catalog. It is always loaded.
+
+use std::collections::BTreeSet;
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use parking_lot::{Mutex, RwLock};
+use restante_protocol::{Code, Failure, Timestamp, codec};
+use tokio::sync::{Notify, watch};
+use tokio::time::{sleep, timeout};
+use uuid::Uuid;
+
+use super::compaction::{Compaction, Holdings};
+use super::decode;
+use super::member::outcome_of;
+use super::note::Note;
+use super::reconcile::Reconciler;
+use crate::catalog::{CATALOG, Catalog, Command, Outcome};
+use crate::consensus::{Context, Fault, Group, Machine, Replica};
+use crate::ids::MemberId;
+use crate::limits::{BRIEF_BARRIER, CATALOG_ATTEMPTS, RECONCILE_INTERVAL};
+use crate::peer::Peers;
+use crate::storage::GroupDir;
+
+pub(crate) struct Directory {
+    pub(super) context: Arc<Context>,
+    group: Arc<Group>,
+    content: Arc<CatalogContent>,
+}
+
+#[derive(Default)]
+struct CatalogContent {
+    catalog: RwLock<Catalog>,
+    /// The groups that changed since the shelf last looked. `None` stands for all.
+    changed: Mutex<Option<BTreeSet<Uuid>>>,
+    changes: watch::Sender<()>,
+    own_wish_changed: Arc<Notify>,
+}
+
+impl CatalogContent {
+    fn announce(&self) {
+        self.changes.send_replace(());
+        self.own_wish_changed.notify_one();
+    }
+}
+
+impl Machine for CatalogContent {
+    fn apply(
+        &self,
+        _: u64,
+        _: Timestamp,
+        commands: &mut dyn Iterator<Item = &Bytes>,
+    ) -> io::Result<Vec<Bytes>> {
+        let (mut catalog, mut groups) = (self.catalog.write(), BTreeSet::new());
+        let apply = |bytes| Ok(codec::encode(&catalog.apply(decode(bytes)?, &mut groups)).into());
+        let outcomes = commands.map(apply).collect();
+        self.changed.lock().iter_mut().for_each(|changed| changed.append(&mut groups));
+        self.announce();
+        outcomes
+    }
+
+    fn encode(&self) -> (Bytes, u64) {
+        (codec::encode(&*self.catalog.read()).into(), 0)
+    }
+
+    fn restore(&self, state: &Bytes) -> io::Result<()> {
+        let mut catalog = self.catalog.write();
+        *catalog = decode(state)?;
+        self.changed.lock().take();
+        self.announce();
+        Ok(())
+    }
+}
+
+impl Directory {
+    pub async fn open(context: Arc<Context>, dir: GroupDir) -> io::Result<Arc<Self>> {
+        let log = dir.open_log().await?;
+        let content = Arc::new(CatalogContent::default());
+        let committed = Note::decode(&log.note()).committed;
+        let replica = Replica::open(dir, log, content.clone(), committed).await?;
+        let me = MemberId::of_catalog(context.peers.me());
+        let group =
+            Group::start(context.clone(), (CATALOG, me), "the catalog".into(), replica, Vec::new()).await?;
+        let wish_changed = content.own_wish_changed.clone();
+        let directory = Arc::new(Self { context, group: group.clone(), content });
+        group.spawn(
+            Reconciler { id: CATALOG, group: group.clone(), directory: directory.clone(), wish_changed }
+                .run(),
+        );
+        Ok(directory)
+    }
+
+    pub fn group(&self) -> &Arc<Group> {
+        &self.group
+    }
+
+    pub fn peers(&self) -> &Arc<Peers> {
+        &self.context.peers
+    }
+
+    /// Reads this repository's copy, which may be a little old.
+    pub fn read<R>(&self, read: impl FnOnce(&Catalog) -> R) -> R {
+        read(&self.content.catalog.read())
+    }
+
+    /// Reads the catalog, with the groups that changed since the last call, or `None` for all.
+    pub(super) fn read_changes<R>(&self, read: impl FnOnce(&Catalog, Option<BTreeSet<Uuid>>) -> R) -> R {
+        let catalog = self.content.catalog.read();
+        let changed = self.content.changed.lock().replace(BTreeSet::new());
+        read(&catalog, changed)
+    }
+
+    /// Makes the next [`Directory::read_changes`] cover every group.
+    pub(super) fn mark_all_changed(&self) {
+        self.content.changed.lock().take();
+        self.content.announce();
+    }
+
+    pub fn changes(&self) -> watch::Receiver<()> {
+        self.content.changes.subscribe()
+    }
+
+    /// Waits until `holds` is true of the catalog, and says whether that happened within `patience`.
+    pub async fn wait_for(&self, patience: Duration, holds: impl Fn(&Catalog) -> bool) -> bool {
+        let mut changes = self.changes();
+        let wait = async {
+            while !self.read(&holds) {
+                changes.changed().await.ok();
+            }
+        };
+        timeout(patience, wait).await.is_ok()
+    }
+
+    pub async fn barrier(&self) -> Result<(), Failure> {
+        self.group.barrier().await
+    }
+
+    /// Brings this copy up to date if that can be done quickly.
+    pub async fn refresh(&self) {
+        if self.group.has_quorum() {
+            timeout(BRIEF_BARRIER, self.barrier()).await.ok();
+        }
+    }
+
+    /// Proposes a command, and waits until this copy shows it.
+    pub async fn propose(&self, command: Command) -> Result<Outcome, Failure> {
+        let stored = self.group.submit(codec::encode(&command).into()).await.await?;
+        self.group
+            .until_applied(stored.index)
+            .await
+            .map_err(|behind| Code::Unknown.because(behind.message))?;
+        match outcome_of(&stored)? {
+            Outcome::Failed(failure) => Err(failure),
+            outcome => Ok(outcome),
+        }
+    }
+
+    /// Proposes the command that `decide` makes from the current catalog, again if that has moved on.
+    pub async fn change(
+        &self,
+        decide: impl Fn(&Catalog) -> Result<Command, Failure>,
+    ) -> Result<Outcome, Failure> {
+        self.barrier().await?;
+        for _ in 0..CATALOG_ATTEMPTS {
+            match self.propose(self.read(&decide)?).await? {
+                Outcome::Outdated => {}
+                outcome => return Ok(outcome),
+            }
+        }
+        Err(Code::Unavailable.because("the catalog is changing too fast; try again"))
+    }
+
+    /// Compacts the log and keeps the note. It returns only if the disk fails.
+    pub async fn upkeep(&self, segment_bytes: u64) -> io::Result<()> {
+        let replica = self.group.replica();
+        let mut compaction = Compaction::new(segment_bytes, replica.usage());
+        let (mut applied, mut view) = (replica.applied(), self.group.view());
+        loop {
+            match self.group.fault() {
+                Some(Fault::Storage(why)) => return Err(io::Error::other(why)),
+                Some(Fault::Crashed) => self.group.restart(Duration::ZERO).await,
+                None => self.group.fit_lease_to_links().await,
+            }
+            compaction.run(&self.group, Holdings { first_seq: 1, bytes: 0, is_trimmed: true }).await?;
+            self.save_note().await?;
+            tokio::select! {
+                biased;
+                _ = applied.changed() => {}
+                _ = view.changed() => {}
+            }
+            sleep(RECONCILE_INTERVAL).await;
+        }
+    }
+
+    /// After a restart without a quorum, the repository knows the catalog as far as the note says.
+    async fn save_note(&self) -> io::Result<()> {
+        let replica = self.group.replica();
+        replica.log().flushed().await?;
+        Note { committed: replica.settled_index(), due: None }.save(replica.log()).await
+    }
+
+    pub async fn close(&self) -> io::Result<()> {
+        self.group.stop().await;
+        let saved = self.save_note().await;
+        self.group.replica().close().await.and(saved)
+    }
+}

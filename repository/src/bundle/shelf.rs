@@ -1,0 +1,334 @@
+//! A repository's members of topics. Each is loaded when it is needed and unloaded when it is idle,
+//! which to its group is the same as a restart.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::sync::Arc;
+
+use futures_util::future::join_all;
+use futures_util::{StreamExt, stream};
+use parking_lot::Mutex;
+use restante_protocol::{Code, Failure};
+use serde::{Deserialize, Serialize};
+use tokio::sync::{Notify, watch};
+use tokio::time::{Instant, timeout};
+use uuid::Uuid;
+
+use super::compaction::is_worth_a_last_checkpoint;
+use super::content::Content;
+use super::note::Note;
+use super::reconcile::Reconciler;
+use super::retention::Retention;
+use super::{Directory, Member, attendance, storage_failure, upkeep};
+use crate::consensus::{Group, Replica};
+use crate::ids::MemberId;
+use crate::index::Indexes;
+use crate::limits::{BRIEF_BARRIER, CONCURRENT_WAKES, UNLOAD_AFTER};
+use crate::storage::{self, DataDir};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) struct Key {
+    pub topic: Uuid,
+    pub member: MemberId,
+}
+
+impl From<Key> for storage::Group {
+    fn from(key: Key) -> Self {
+        Self::Topic(key.topic, key.member)
+    }
+}
+
+pub(crate) struct Shelf {
+    pub(super) data: DataDir,
+    pub(super) indexes: Indexes,
+    pub(super) directory: Arc<Directory>,
+    pub(super) segment_bytes: u64,
+    slots: Mutex<BTreeMap<Key, Arc<Slot>>>,
+    /// Every member up to this serial that was meant for this repository has been made.
+    pub(super) stocked: watch::Sender<u32>,
+}
+
+struct Slot {
+    state: Mutex<State>,
+    /// Held while the member is loaded, unloaded or removed.
+    changing: tokio::sync::Mutex<()>,
+}
+
+#[derive(Clone)]
+enum State {
+    Unloaded(Note),
+    Loaded(Arc<Member>),
+    /// It has failed, or is gone. Only a restart of the repository tries a failed one again.
+    Closed(Failure),
+}
+
+impl Shelf {
+    pub async fn open(
+        data: DataDir,
+        indexes: Indexes,
+        directory: Arc<Directory>,
+        segment_bytes: u64,
+    ) -> io::Result<Arc<Self>> {
+        let groups = data.groups().await?;
+        let shelf = Self {
+            data,
+            indexes,
+            directory,
+            segment_bytes,
+            slots: Mutex::default(),
+            stocked: watch::Sender::new(0),
+        };
+        for group in groups {
+            if let storage::Group::Topic(topic, member) = group {
+                // A vote file that cannot be read is reported when the member is loaded.
+                let note = shelf.data.group(group).note().await.map(|note| Note::decode(&note));
+                shelf.insert(Key { topic, member }, note.unwrap_or_default());
+            }
+        }
+        Ok(Arc::new(shelf))
+    }
+
+    pub(super) fn insert(&self, key: Key, note: Note) {
+        let slot = Slot { state: Mutex::new(State::Unloaded(note)), changing: tokio::sync::Mutex::default() };
+        self.slots.lock().insert(key, Arc::new(slot));
+    }
+
+    fn slot(&self, key: Key) -> Option<Arc<Slot>> {
+        self.slots.lock().get(&key).cloned()
+    }
+
+    fn states(&self) -> Vec<(Key, State)> {
+        self.slots.lock().iter().map(|(key, slot)| (*key, slot.state.lock().clone())).collect()
+    }
+
+    /// The members that have files here: of one topic, or of all.
+    pub(super) fn keys(&self, topic: Option<Uuid>) -> Vec<Key> {
+        let first = Key { topic: topic.unwrap_or(Uuid::nil()), member: MemberId(0) };
+        let last = Key { topic: topic.unwrap_or(Uuid::max()), member: MemberId(u64::MAX) };
+        self.slots.lock().range(first..=last).map(|(key, _)| *key).collect()
+    }
+
+    /// The member, if it is loaded. This does not count as a use.
+    pub fn loaded(&self, key: Key) -> Option<Arc<Member>> {
+        match &*self.slot(key)?.state.lock() {
+            State::Loaded(member) => Some(member.clone()),
+            _ => None,
+        }
+    }
+
+    /// The member, loaded if need be. For a loaded one this does not wait.
+    pub async fn get(self: &Arc<Self>, key: Key) -> Result<Arc<Member>, Failure> {
+        match self.slot(key).and_then(|slot| slot.use_now()) {
+            Some(result) => result,
+            // In a task of its own, so that a caller who gives up cannot leave it half loaded.
+            None => tokio::spawn(self.clone().load(key)).await.unwrap_or_else(|_| Err(absent())),
+        }
+    }
+
+    async fn load(self: Arc<Self>, key: Key) -> Result<Arc<Member>, Failure> {
+        // Others may hear of a new member a moment before its own repository does.
+        let mut stocked = self.stocked.subscribe();
+        timeout(
+            BRIEF_BARRIER,
+            stocked.wait_for(|serial| *serial >= key.member.serial() || self.slot(key).is_some()),
+        )
+        .await
+        .ok();
+        let slot = self.slot(key).ok_or_else(absent)?;
+        let _changing = slot.changing.lock().await;
+        if let Some(result) = slot.use_now() {
+            return result;
+        }
+        let entry = self.directory.read(|catalog| {
+            catalog.topic(key.topic).map(|topic| (topic.name.clone(), topic.bundle.candidates()))
+        });
+        let (name, candidates) =
+            entry.filter(|_| !self.directory.context.stopping.is_cancelled()).ok_or_else(absent)?;
+        let loaded = self.start(key, name.clone(), candidates).await.map_err(|error| {
+            tracing::error!("topic {name} cannot be loaded: {error}");
+            storage_failure(error)
+        });
+        // The cause may pass, such as too many open files. The pause keeps retries, and the log, slow.
+        match &loaded {
+            Ok(member) => *slot.state.lock() = State::Loaded(member.clone()),
+            Err(_) => tokio::time::sleep(BRIEF_BARRIER).await,
+        }
+        loaded
+    }
+
+    async fn start(
+        self: &Arc<Self>,
+        key: Key,
+        name: restante_protocol::Name,
+        candidates: Vec<MemberId>,
+    ) -> io::Result<Arc<Member>> {
+        let dir = self.data.group(key.into());
+        let content = Arc::new(Content::new(self.indexes.topic(key.member).await?));
+        let log = dir.open_log().await?;
+        let started = async {
+            let replica =
+                Replica::open(dir, log.clone(), content.clone(), Note::decode(&log.note()).committed).await?;
+            let context = self.directory.context.clone();
+            Group::start(context, (key.topic, key.member), format!("topic {name}"), replica, candidates).await
+        };
+        let group = match started.await {
+            Ok(group) => group,
+            Err(error) => return log.close().await.and(Err(error)),
+        };
+        let (directory, wish_changed) = (self.directory.clone(), Arc::new(Notify::new()));
+        let member = Arc::new(Member {
+            topic_id: key.topic,
+            name,
+            group: group.clone(),
+            content,
+            directory: directory.clone(),
+            sessions: attendance::Sessions::default(),
+            last_used: Mutex::new(Instant::now()),
+            wish_changed: wish_changed.clone(),
+        });
+        group.spawn(Reconciler { id: key.topic, group: group.clone(), directory, wish_changed }.run());
+        group.spawn(attendance::run(member.clone()));
+        group.spawn(upkeep::run(self.clone(), member.clone()));
+        Ok(member)
+    }
+
+    /// Loads members a few at a time, and has each find a leader and catch up.
+    pub async fn wake(self: &Arc<Self>, keys: Vec<Key>) {
+        let wake = |key| async move {
+            if let Ok(member) = self.get(key).await {
+                member.barrier().await.ok();
+            }
+        };
+        stream::iter(keys).for_each_concurrent(CONCURRENT_WAKES, wake).await;
+    }
+
+    /// The unloaded members whose retention has work.
+    pub fn due(&self) -> Vec<Key> {
+        let now = self.directory.peers().now();
+        let is_due = |slot: &Slot| matches!(*slot.state.lock(), State::Unloaded(Note { due: Some(due), .. }) if due <= now);
+        self.slots.lock().iter().filter(|(_, slot)| is_due(slot)).map(|(key, _)| *key).collect()
+    }
+
+    /// How far each working member has applied its log.
+    pub fn positions(&self) -> Vec<(Key, Option<u64>)> {
+        let position = |(key, state)| match state {
+            State::Unloaded(note) => Some((key, note.committed)),
+            State::Loaded(member) => Some((key, *member.group.replica().applied().borrow())),
+            State::Closed(_) => None,
+        };
+        self.states().into_iter().filter_map(position).collect()
+    }
+
+    pub(super) fn unload_if_idle(self: &Arc<Self>, key: Key) {
+        let (shelf, Some(slot)) = (self.clone(), self.slot(key)) else { return };
+        tokio::spawn(async move {
+            let _changing = slot.changing.lock().await;
+            let is_settled = shelf
+                .directory
+                .read(|catalog| catalog.bundle(key.topic).is_none_or(|bundle| bundle.is_settled()));
+            let member = {
+                let mut state = slot.state.lock();
+                let State::Loaded(member) = state.clone() else { return };
+                if member.last_used.lock().elapsed() < UNLOAD_AFTER || member.sessions.any() {
+                    return;
+                }
+                if !is_settled || member.group.is_feeding() {
+                    return member.touch();
+                }
+                *state =
+                    State::Unloaded(Note { committed: member.group.replica().settled_index(), due: None });
+                member
+            };
+            let closed = close(&member, Code::Unavailable.because("the topic was unloaded")).await;
+            *slot.state.lock() =
+                closed.map_or_else(|error| State::Closed(storage_failure(error)), State::Unloaded);
+        });
+    }
+
+    /// Stops a member whose disk has failed. The other topics go on.
+    pub(super) fn fail(self: &Arc<Self>, key: Key, failure: Failure) {
+        let shelf = self.clone();
+        tracing::error!(
+            "{} stops here until the repository is restarted: {failure}",
+            self.directory.read(|catalog| catalog.describe(key.topic))
+        );
+        tokio::spawn(async move { shelf.shut(key, failure).await });
+    }
+
+    /// Closes a member for good, without saving anything.
+    async fn shut(&self, key: Key, why: Failure) {
+        let Some(slot) = self.slot(key) else { return };
+        let _changing = slot.changing.lock().await;
+        let old = std::mem::replace(&mut *slot.state.lock(), State::Closed(why.clone()));
+        if let State::Loaded(member) = old {
+            member.sessions.close(why);
+            member.group.stop().await;
+            member.group.replica().close().await.ok();
+        }
+    }
+
+    /// Deletes a member that has a tombstone.
+    pub(super) async fn remove(&self, key: Key, why: Failure) -> io::Result<()> {
+        self.shut(key, why).await;
+        self.indexes.remove(key.member).await?;
+        self.data.remove_group(key.into()).await?;
+        self.slots.lock().remove(&key);
+        Ok(())
+    }
+
+    /// Hands over every leadership that this repository has.
+    pub async fn resign(&self) {
+        let members: Vec<_> = self.keys(None).into_iter().filter_map(|key| self.loaded(key)).collect();
+        join_all(members.iter().map(|member| member.group.resign())).await;
+    }
+
+    /// Closes every member, for a shutdown.
+    pub async fn close(&self, why: &Failure) {
+        let slots: Vec<_> = self.slots.lock().values().cloned().collect();
+        let close_one = |slot: Arc<Slot>| async move {
+            let _changing = slot.changing.lock().await;
+            let old = std::mem::replace(&mut *slot.state.lock(), State::Closed(why.clone()));
+            if let State::Loaded(member) = old
+                && let Err(error) = close(&member, why.clone()).await
+            {
+                tracing::error!("topic {} did not close cleanly: {error}", member.name);
+            }
+        };
+        stream::iter(slots).for_each_concurrent(CONCURRENT_WAKES, close_one).await;
+    }
+}
+
+impl Slot {
+    /// `None` if the member has to be loaded first.
+    fn use_now(&self) -> Option<Result<Arc<Member>, Failure>> {
+        match &*self.state.lock() {
+            State::Unloaded(_) => None,
+            State::Loaded(member) => {
+                member.touch();
+                Some(Ok(member.clone()))
+            }
+            State::Closed(failure) => Some(Err(failure.clone())),
+        }
+    }
+}
+
+fn absent() -> Failure {
+    Code::Unavailable.because("this repository has no copy of the topic now")
+}
+
+/// Stops a member, and leaves what makes it quick to load again.
+async fn close(member: &Member, why: Failure) -> io::Result<Note> {
+    member.sessions.close(why);
+    member.group.stop().await;
+    let replica = member.group.replica();
+    let saved = async {
+        replica.log().flushed().await?;
+        if is_worth_a_last_checkpoint(replica.usage()) {
+            replica.checkpoint(false).await?;
+        }
+        let note = Note { committed: replica.settled_index(), due: Retention::default().due(member).await };
+        note.save(replica.log()).await.map(|()| note)
+    };
+    let saved = saved.await;
+    replica.close().await.and(saved)
+}

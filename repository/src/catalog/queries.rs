@@ -1,0 +1,111 @@
+//! Reading the catalog.
+
+use std::ops::Bound;
+
+use restante_protocol::wire::TopicRef;
+use restante_protocol::{Code, Failure, Name, Role, TopicListing};
+use uuid::Uuid;
+
+use super::{Bundle, CATALOG, Catalog, RepositoryEntry, Standing, TopicEntry};
+use crate::ids::{MemberId, RepositoryId};
+
+impl Catalog {
+    /// Every repository but those that a new incarnation has replaced.
+    pub fn repositories(&self) -> impl Iterator<Item = (RepositoryId, &RepositoryEntry)> {
+        let entries = self.repositories.iter().map(|(id, entry)| (*id, entry));
+        entries.filter(|(_, entry)| entry.standing != Standing::Replaced)
+    }
+
+    pub fn repository(&self, id: RepositoryId) -> Option<&RepositoryEntry> {
+        self.repositories.get(&id)
+    }
+
+    pub fn repository_named(&self, name: &Name) -> Result<RepositoryId, Failure> {
+        let found = self.repositories().find(|(_, entry)| entry.profile.name == *name);
+        found.map(|(id, _)| id).ok_or_else(|| {
+            Code::NotFound.because(format!("no repository is named {name}; `restante cluster ls` lists them"))
+        })
+    }
+
+    pub fn name_of(&self, id: RepositoryId) -> Name {
+        self.repository(id).map(|entry| entry.profile.name.clone()).unwrap_or_default()
+    }
+
+    /// Whether `id` once belonged to the cluster, and never will again.
+    pub fn has_removed(&self, id: RepositoryId) -> bool {
+        id.0 <= self.last_repository
+            && self.repository(id).is_none_or(|entry| entry.standing == Standing::Replaced)
+    }
+
+    pub(super) fn can_forget(&self, id: RepositoryId) -> bool {
+        self.repository(id)
+            .is_some_and(|entry| matches!(entry.standing, Standing::Leaving | Standing::Replaced))
+            && self.bundles().all(|(_, bundle)| bundle.holders().all(|member| member.repository() != id))
+    }
+
+    pub fn topic(&self, id: Uuid) -> Option<&TopicEntry> {
+        self.topics.get(&id)
+    }
+
+    /// The topic that a client means.
+    pub fn resolve(&self, topic: &TopicRef) -> Result<(Uuid, &TopicEntry), Failure> {
+        let name = &topic.name;
+        let found = self.names.get(name).map(|id| (*id, &self.topics[id]));
+        match (found, topic.known) {
+            (Some((id, entry)), known) if known.is_none_or(|known| known == (id, entry.generation)) => {
+                Ok((id, entry))
+            }
+            (Some(_), _) => Err(Code::TopicGone.because(format!(
+                "topic {name} was removed; the topic that now has its name is a different one"
+            ))),
+            (None, Some(_)) => Err(Code::TopicGone.because(format!("topic {name} was removed"))),
+            (None, None) => Err(Code::NoSuchTopic
+                .because(format!("no topic is named {name}; `restante topic add {name}` makes it"))),
+        }
+    }
+
+    /// Topics in the order of their names.
+    pub fn topics_after(&self, after: Option<&Name>) -> impl Iterator<Item = Uuid> {
+        let start = after.map_or(Bound::Unbounded, Bound::Excluded);
+        self.names.range::<Name, _>((start, Bound::Unbounded)).map(|(_, id)| *id)
+    }
+
+    pub fn listing(&self, id: Uuid) -> Option<TopicListing> {
+        let topic = self.topic(id)?;
+        let names = |role| {
+            let mut names: Vec<_> =
+                topic.bundle.with_role(role).map(|member| self.name_of(member.repository())).collect();
+            names.sort();
+            names
+        };
+        let mut listing = TopicListing::default();
+        listing.name = topic.name.clone();
+        listing.id = id;
+        listing.replicas = topic.bundle.replicas();
+        listing.voters = names(Role::Voter);
+        listing.replay_members = names(Role::Replay);
+        Some(listing)
+    }
+
+    pub fn bundle(&self, group: Uuid) -> Option<&Bundle> {
+        if group == CATALOG { Some(&self.own_bundle) } else { self.topic(group).map(|topic| &topic.bundle) }
+    }
+
+    /// The catalog's own bundle, then every topic's.
+    pub fn bundles(&self) -> impl Iterator<Item = (Uuid, &Bundle)> {
+        [(CATALOG, &self.own_bundle)].into_iter().chain(self.topic_bundles())
+    }
+
+    pub fn topic_bundles(&self) -> impl Iterator<Item = (Uuid, &Bundle)> {
+        self.topics.iter().map(|(id, topic)| (*id, &topic.bundle))
+    }
+
+    /// "the catalog" or "topic orders".
+    pub fn describe(&self, group: Uuid) -> String {
+        self.topic(group).map_or_else(|| "the catalog".into(), |topic| format!("topic {}", topic.name))
+    }
+
+    pub fn is_retired(&self, member: MemberId) -> bool {
+        self.retired.contains(&member.serial())
+    }
+}

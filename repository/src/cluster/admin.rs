@@ -1,0 +1,108 @@
+//! Answers calls about the cluster and its repositories.
+
+use restante_protocol::call::{ClusterCall, Reply};
+use restante_protocol::limits::MAX_PAGE_ROWS;
+use restante_protocol::{Code, Failure, Name, RepositoryInfo};
+
+use super::Cluster;
+use crate::catalog::placement::Placement;
+use crate::catalog::{CATALOG, Catalog, Command, RepositoryEntry, Standing};
+use crate::ids::{MemberId, RepositoryId};
+use crate::limits::ADMIN_WAIT;
+
+impl Cluster {
+    pub(super) async fn call(&self, call: ClusterCall) -> Result<Reply, Failure> {
+        match call {
+            ClusterCall::Init | ClusterCall::ListRepositories => {
+                self.directory.refresh().await;
+                let mut list: Vec<_> = self.read(|catalog| {
+                    catalog.repositories().map(|(id, entry)| self.info(catalog, id, entry)).collect()
+                });
+                list.sort_by(|a, b| a.name.cmp(&b.name));
+                Ok(Reply::Repositories(list))
+            }
+            ClusterCall::Check { without } => self.check_cluster(without.as_ref()).await.map(Reply::Check),
+            ClusterCall::Drain { repository, draining } => {
+                self.drain(&repository, draining).await.map(|()| Reply::Done)
+            }
+            ClusterCall::RemoveRepository { repository } => {
+                self.remove_repository(&repository).await.map(|()| Reply::Done)
+            }
+            ClusterCall::AddTopic { name, id, replicas, on, settings } => self
+                .add_topic(id, &name, replicas, &on, &settings)
+                .await
+                .map(|info| Reply::Topic(Box::new(info))),
+            ClusterCall::ListTopics { after } => {
+                self.directory.refresh().await;
+                Ok(Reply::Topics(self.read(|catalog| {
+                    catalog
+                        .topics_after(after.as_ref())
+                        .take(MAX_PAGE_ROWS)
+                        .filter_map(|id| catalog.listing(id))
+                        .collect()
+                })))
+            }
+            ClusterCall::RemoveTopic { topic } => self.remove_topic(&topic).await.map(|()| Reply::Done),
+            ClusterCall::Locate { topic } => self.locate(&topic).await.map(Reply::Route),
+            ClusterCall::ListMembers { topic } => self.list_members(&topic).await.map(Reply::Bundle),
+            ClusterCall::ChangeBundle { topic, change } => {
+                self.change_bundle(&topic, &change).await.map(|()| Reply::Done)
+            }
+            ClusterCall::CheckBundle { topic } => self.check_bundle(&topic).await.map(Reply::Check),
+        }
+    }
+
+    fn info(&self, catalog: &Catalog, id: RepositoryId, entry: &RepositoryEntry) -> RepositoryInfo {
+        let profile = entry.profile.clone();
+        let mut info = RepositoryInfo::default();
+        info.name = profile.name;
+        info.address = profile.address;
+        info.client_address = profile.client_address;
+        info.zone = profile.zone;
+        info.up = self.peers.is_up(id);
+        info.version = profile.version;
+        info.replay_only = profile.replay_only;
+        info.draining = entry.standing != Standing::Active;
+        info.catalog_voter = catalog
+            .bundle(CATALOG)
+            .is_some_and(|bundle| bundle.settled_voters().any(|voter| voter == MemberId::of_catalog(id)));
+        info.topics =
+            catalog.topic_bundles().filter(|(_, bundle)| bundle.holder_on(id).is_some()).count() as u64;
+        info
+    }
+
+    async fn drain(&self, name: &Name, draining: bool) -> Result<(), Failure> {
+        let change = self.directory.change(|catalog| {
+            let repository = catalog.repository_named(name)?;
+            if catalog.repository(repository).is_some_and(|entry| entry.standing == Standing::Leaving) {
+                return Err(Code::Refused.because(format!("{name} is being removed, which cannot be undone")));
+            }
+            if draining {
+                Placement::new(catalog, &self.health()).check_drain(repository)?;
+            }
+            Ok(Command::SetStanding {
+                repository,
+                standing: if draining { Standing::Draining } else { Standing::Active },
+            })
+        });
+        change.await.map(drop)
+    }
+
+    /// Marks the repository as leaving. Placement does the rest.
+    async fn remove_repository(&self, name: &Name) -> Result<(), Failure> {
+        let change = self.directory.change(|catalog| {
+            let repository = catalog.repository_named(name)?;
+            if catalog.repository(repository).is_some_and(|entry| entry.standing != Standing::Leaving) {
+                Placement::new(catalog, &self.health()).check_removal(repository)?;
+            }
+            Ok(Command::SetStanding { repository, standing: Standing::Leaving })
+        });
+        change.await?;
+        if !self.directory.wait_for(ADMIN_WAIT, |catalog| catalog.repository_named(name).is_err()).await {
+            return Err(Code::Unknown.because(format!(
+                "{name} is still handing over its copies; it leaves by itself once they have moved, which `restante cluster ls` shows"
+            )));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,105 @@
+//! The requests that arrive on links, and those that repositories make of each other outside Raft.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use futures_util::future::BoxFuture;
+use restante_protocol::{Code, Failure, codec};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use tokio::time::timeout;
+
+use super::Cluster;
+use crate::bundle::{Digest, Key, Status};
+use crate::catalog::CATALOG;
+use crate::consensus::{Envelope, Reply};
+use crate::ids::RepositoryId;
+use crate::limits::INQUIRY_TIME;
+use crate::peer::{Lane, Responder, Service};
+
+/// Each is answered by a `Result<_, Failure>`.
+#[derive(Debug, Serialize, Deserialize)]
+enum Inquiry {
+    Status { key: Key, with_fingerprint: bool },
+    Digest { key: Key, seqs: Range<u64> },
+    Positions,
+}
+
+impl Responder for Cluster {
+    fn respond(self: Arc<Self>, _: RepositoryId, request: Bytes) -> BoxFuture<'static, Bytes> {
+        if let Ok((Service::Consensus, envelope)) = codec::decode(&request) {
+            return Box::pin(async move { codec::encode(&self.deliver(envelope).await).into() });
+        }
+        Box::pin(async move {
+            match codec::decode(&request) {
+                Ok((Service::Cluster, inquiry)) => self.answer(inquiry).await,
+                _ => Bytes::new(),
+            }
+        })
+    }
+
+    fn removed(&self) {
+        let why = "this repository was removed from its cluster; to join again, start it with an empty data directory";
+        self.fatal.send_replace(Some(why.into()));
+    }
+}
+
+impl Cluster {
+    async fn deliver(&self, envelope: Envelope) -> Reply {
+        let key = Key { topic: envelope.group, member: envelope.to };
+        let group = if key.topic == CATALOG {
+            Some(self.directory.group().clone()).filter(|group| group.me() == key.member)
+        } else {
+            let member =
+                if envelope.wakes() { self.shelf.get(key).await.ok() } else { self.shelf.loaded(key) };
+            member.map(|member| member.group().clone())
+        };
+        match group {
+            Some(group) => group.respond(envelope).await,
+            None => Reply::DECLINED,
+        }
+    }
+
+    async fn answer(&self, inquiry: Inquiry) -> Bytes {
+        let encoded = match inquiry {
+            Inquiry::Status { key, with_fingerprint } => {
+                let status =
+                    async { Ok::<_, Failure>(self.shelf.get(key).await?.status(with_fingerprint).await) };
+                codec::encode(&status.await)
+            }
+            Inquiry::Digest { key, seqs } => {
+                codec::encode(&async { self.shelf.get(key).await?.digest(seqs).await }.await)
+            }
+            Inquiry::Positions => codec::encode(&Ok::<_, Failure>(self.shelf.positions())),
+        };
+        encoded.into()
+    }
+
+    async fn inquire<T: DeserializeOwned>(&self, of: RepositoryId, inquiry: Inquiry) -> Result<T, Failure> {
+        let exchange = async {
+            if of == self.peers.me() {
+                return Some(self.answer(inquiry).await);
+            }
+            let request = codec::encode(&(Service::Cluster, inquiry)).into();
+            self.peers.send(of, Lane::Control, request).await.ok()?.await.ok()
+        };
+        let answer = timeout(INQUIRY_TIME, exchange).await.ok().flatten();
+        answer
+            .and_then(|bytes| codec::decode(&bytes).ok())
+            .unwrap_or_else(|| Err(Code::Unavailable.because("it is down")))
+    }
+
+    pub(super) async fn status(&self, key: Key, with_fingerprint: bool) -> Result<Status, Failure> {
+        self.inquire(key.member.repository(), Inquiry::Status { key, with_fingerprint }).await
+    }
+
+    pub(super) async fn digest(&self, key: Key, seqs: Range<u64>) -> Result<Digest, Failure> {
+        self.inquire(key.member.repository(), Inquiry::Digest { key, seqs }).await
+    }
+
+    /// How far each working member on a repository has applied its log. It wakes none of them.
+    pub(super) async fn positions(&self, of: RepositoryId) -> Result<Vec<(Key, Option<u64>)>, Failure> {
+        self.inquire(of, Inquiry::Positions).await
+    }
+}

@@ -1,0 +1,205 @@
+//! How a repository comes to belong to a cluster: it resumes, joins, or founds one.
+//!
+//! A repository that was given addresses to join never founds a cluster by itself. So wiped
+//! repositories wait for the one with the data, and cannot outvote it.
+
+use std::io;
+use std::sync::Arc;
+
+use futures_util::StreamExt;
+use futures_util::future::join_all;
+use futures_util::stream::FuturesUnordered;
+use restante_protocol::{Code, Failure, codec};
+use tokio::time::{Instant, sleep, timeout};
+use uuid::Uuid;
+
+use super::{Cluster, Node};
+use crate::bundle::storage_failure;
+use crate::catalog::{CATALOG, Command, Outcome};
+use crate::consensus;
+use crate::ids::{MemberId, RepositoryId};
+use crate::limits::{
+    ADMIN_WAIT, BRIEF_BARRIER, JOIN_RETRY, LINK_SILENCE, MAX_ADDRESS_BYTES, MAX_REDIAL, PEER_HANDSHAKE_TIME,
+};
+use crate::peer::handshake::{Profile, Question, Verdict, ask};
+use crate::storage::{Founding, Group};
+
+const FOUNDER: RepositoryId = RepositoryId(1);
+
+impl Node {
+    /// Resumes the cluster that the data directory names, or founds one if `founds`. Returns
+    /// whether the repository now has a cluster.
+    pub async fn resume_or_found(&self, founds: bool) -> io::Result<bool> {
+        match self.identity.get().cluster {
+            Some((id, me)) => self.cluster.send_replace(Some(Cluster::start(self, id, me).await?)),
+            None if founds => return self.found().await.map(|()| true),
+            None => return Ok(false),
+        };
+        self.check_cluster().await.map(|()| true)
+    }
+
+    /// Refuses to go on if the addresses to join lead to another cluster, and none to its own.
+    async fn check_cluster(&self) -> io::Result<()> {
+        let Ok(cluster) = self.cluster() else { return Ok(()) };
+        let answers = timeout(BRIEF_BARRIER, self.survey()).await.unwrap_or_default();
+        let foreign = answers.iter().find(|(_, theirs)| theirs.is_some_and(|theirs| theirs != cluster.id));
+        let Some((address, _)) = foreign else { return Ok(()) };
+        let mut links = cluster.peers.changes();
+        if timeout(BRIEF_BARRIER, links.wait_for(|()| !cluster.peers.up().is_empty())).await.is_ok() {
+            tracing::warn!("{address}, which --join names, belongs to another cluster");
+            return Ok(());
+        }
+        Err(io::Error::other(format!(
+            "it belongs to another cluster than {address} does; use an empty directory to join that \
+             one, or leave out --join"
+        )))
+    }
+
+    /// The other addresses to join that answer, each with its cluster.
+    async fn survey(&self) -> Vec<(&String, Option<Uuid>)> {
+        let which = |address| async move {
+            let address: &String = address;
+            match ask(&self.host, address, &Question::WhichCluster).await {
+                Ok((Verdict::Cluster(cluster), _)) => Some((address, cluster)),
+                _ => None,
+            }
+        };
+        join_all(self.seeds().map(which)).await.into_iter().flatten().collect()
+    }
+
+    fn seeds(&self) -> impl Iterator<Item = &String> {
+        self.config
+            .join
+            .iter()
+            .filter(|address| **address != self.profile.address && **address != self.config.listen)
+    }
+
+    async fn found(&self) -> io::Result<()> {
+        let (incarnation, profile) = (self.identity.get().incarnation, self.profile.clone());
+        if profile.replay_only {
+            return Err(io::Error::other("a replay-only repository cannot found a cluster: it needs --join"));
+        }
+        let join = codec::encode(&Command::Join { incarnation, profile, replaces: None });
+        let founding = consensus::founding([MemberId::of_catalog(FOUNDER)].into(), join.into());
+        self.enter(self.host.new_uuid(), FOUNDER, founding).await
+    }
+
+    async fn enter(&self, id: Uuid, me: RepositoryId, founding: Founding) -> io::Result<()> {
+        // A directory from an attempt that crashed has never run: the identity is written first.
+        self.data.remove_group(Group::Catalog).await?;
+        self.data.create_group(Group::Catalog, founding).await?;
+        self.identity.save(|identity| identity.cluster = Some((id, me))).await?;
+        self.cluster.send_replace(Some(Cluster::start(self, id, me).await?));
+        Ok(())
+    }
+
+    /// Founds a cluster on an admin's word, and gives the waiting repositories time to join it.
+    pub(super) async fn init(self: &Arc<Self>) -> Result<(), Failure> {
+        let node = self.clone();
+        // In a task of its own, so that a client that hangs up cannot leave it half founded.
+        let founding = tokio::spawn(async move {
+            let may_enter = node.may_enter.lock().await;
+            if !*may_enter || node.identity.get().cluster.is_some() {
+                return Err(Code::Exists
+                    .because(format!("repository {} already belongs to a cluster", node.profile.name)));
+            }
+            let answers = node.survey().await;
+            if let Some((address, _)) = answers.iter().find(|(_, cluster)| cluster.is_some()) {
+                return Err(Code::Exists.because(format!(
+                    "{address} already belongs to a cluster, which this repository will join once that has a quorum"
+                )));
+            }
+            node.found().await.map_err(storage_failure).map(|()| answers.len() + 1)
+        });
+        let expected = founding.await.unwrap_or_else(|_| Err(super::stopping()))?;
+        let is_complete = |catalog: &crate::catalog::Catalog| {
+            let voters = catalog.bundle(CATALOG).map_or(0, |bundle| bundle.settled_voters().count());
+            catalog.repositories().count() >= expected && (expected < 3 || voters >= 3)
+        };
+        self.cluster()?.directory.wait_for(ADMIN_WAIT, is_complete).await;
+        Ok(())
+    }
+
+    /// Asks the addresses to join until one admits this repository, or `init` founds a cluster.
+    pub async fn keep_joining(self: Arc<Self>) {
+        let (began, mut told) = (Instant::now(), None);
+        loop {
+            let why_not = match self.try_joining().await {
+                Ok(()) => return,
+                Err(failure) if matches!(failure.code, Code::Unavailable | Code::Unknown) => failure,
+                // The repository that has the name may only just have stopped.
+                Err(failure) if failure.code == Code::Exists && began.elapsed() < 2 * LINK_SILENCE => failure,
+                Err(failure) => {
+                    return drop(self.fatal.send_replace(Some(format!("cannot join the cluster: {failure}"))));
+                }
+            };
+            if began.elapsed() > MAX_REDIAL && told.as_ref() != Some(&why_not) {
+                tracing::info!("waiting to join: {why_not}");
+                told = Some(why_not);
+            }
+            sleep(if began.elapsed() > PEER_HANDSHAKE_TIME { 5 * JOIN_RETRY } else { JOIN_RETRY }).await;
+        }
+    }
+
+    async fn try_joining(&self) -> Result<(), Failure> {
+        let mut why_not = Code::Unavailable
+            .because("no address to join belongs to a cluster; `restante cluster init` founds one");
+        let which = |address| async move {
+            let address: &String = address;
+            matches!(
+                ask(&self.host, address, &Question::WhichCluster).await,
+                Ok((Verdict::Cluster(Some(_)), _))
+            )
+            .then_some(address)
+        };
+        let mut members: FuturesUnordered<_> = self.seeds().map(which).collect();
+        while let Some(answer) = members.next().await {
+            let Some(address) = answer else { continue };
+            let may_enter = self.may_enter.lock().await;
+            let identity = self.identity.get();
+            if !*may_enter || identity.cluster.is_some() {
+                return Ok(());
+            }
+            let join = Question::Join { incarnation: identity.incarnation, profile: self.profile.clone() };
+            match ask(&self.host, address, &join).await {
+                Ok((Verdict::Joined { cluster, repository }, _)) => {
+                    return self
+                        .enter(cluster, repository, Founding::default())
+                        .await
+                        .map_err(storage_failure);
+                }
+                Ok((Verdict::Failed(failure), _)) => why_not = failure,
+                _ => {}
+            }
+        }
+        if self.identity.get().cluster.is_some() { Ok(()) } else { Err(why_not) }
+    }
+}
+
+impl Cluster {
+    /// Adds a repository. If one of its name is down, the newcomer is that one with a new disk.
+    pub(super) async fn admit(&self, incarnation: Uuid, profile: Profile) -> Result<RepositoryId, Failure> {
+        if [&profile.address, &profile.client_address, &profile.version]
+            .iter()
+            .any(|text| text.len() > MAX_ADDRESS_BYTES)
+        {
+            return Err(Code::OverLimit.because(format!("an address has at most {MAX_ADDRESS_BYTES} bytes")));
+        }
+        let outcome = self.directory.change(|catalog| {
+            let namesake = catalog.repository_named(&profile.name).ok();
+            let replaces = namesake
+                .filter(|id| catalog.repository(*id).is_some_and(|entry| entry.incarnation != incarnation));
+            if replaces.is_some_and(|id| self.peers.is_up(id)) {
+                return Err(Code::Exists.because(format!(
+                    "a repository named {} is already running; choose another --name",
+                    profile.name
+                )));
+            }
+            Ok(Command::Join { incarnation, profile: profile.clone(), replaces })
+        });
+        match outcome.await? {
+            Outcome::Joined(id) => Ok(id),
+            outcome => Err(Code::Unknown.because(format!("the catalog answered {outcome:?}"))),
+        }
+    }
+}

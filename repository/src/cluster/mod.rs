@@ -1,0 +1,91 @@
+//! A repository as part of its cluster: joining it, answering peers and admins, and the chores that
+//! belong to no single topic.
+
+mod admin;
+mod check;
+mod chores;
+mod identity;
+mod inquiry;
+mod join;
+mod node;
+mod topics;
+
+use std::io;
+use std::sync::Arc;
+
+use restante_protocol::{Code, Failure};
+use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
+use uuid::Uuid;
+
+pub(crate) use self::identity::IdentityFile;
+pub(crate) use self::node::{Node, Place};
+use crate::bundle::{Directory, Shelf};
+use crate::catalog::Catalog;
+use crate::catalog::placement::Health;
+use crate::consensus::{Context, Pacer};
+use crate::ids::RepositoryId;
+use crate::peer::Peers;
+use crate::storage;
+
+/// The parts that run once a repository belongs to a cluster.
+struct Cluster {
+    id: Uuid,
+    peers: Arc<Peers>,
+    directory: Arc<Directory>,
+    shelf: Arc<Shelf>,
+    stopping: CancellationToken,
+    /// Why the repository cannot go on.
+    fatal: watch::Sender<Option<String>>,
+}
+
+impl Cluster {
+    async fn start(node: &Node, id: Uuid, me: RepositoryId) -> io::Result<Arc<Self>> {
+        let peers = Peers::new(node.host.clone(), id, me);
+        let stopping = CancellationToken::new();
+        let catch_up = Pacer::new(node.config.catch_up_rate);
+        let context = Arc::new(Context { peers: peers.clone(), catch_up, stopping: stopping.clone() });
+        let directory = Directory::open(context, node.data.group(storage::Group::Catalog)).await?;
+        let shelf = Shelf::open(
+            node.data.clone(),
+            node.indexes.clone(),
+            directory.clone(),
+            node.config.segment_bytes,
+        );
+        let shelf = match shelf.await {
+            Ok(shelf) => shelf,
+            Err(error) => return directory.close().await.and(Err(error)),
+        };
+        let cluster = Arc::new(Self { id, peers, directory, shelf, stopping, fatal: node.fatal.clone() });
+        cluster.peers.respond_with(Arc::downgrade(&cluster) as _);
+        cluster.start_chores(node);
+        Ok(cluster)
+    }
+
+    fn health(&self) -> Health {
+        Health { up: self.peers.up().into_keys().chain([self.peers.me()]).collect(), ..Health::default() }
+    }
+
+    fn read<R>(&self, read: impl FnOnce(&Catalog) -> R) -> R {
+        self.directory.read(read)
+    }
+
+    /// Hands over every leadership, while the links and members still work.
+    async fn resign(&self) {
+        self.stopping.cancel();
+        self.peers.announce_stop();
+        tokio::join!(self.shelf.resign(), self.directory.group().resign());
+    }
+
+    async fn close(&self) {
+        self.peers.close();
+        if let Err(error) = self.directory.close().await {
+            tracing::error!("the catalog did not close cleanly: {error}");
+        }
+        self.shelf.close(&stopping()).await;
+    }
+}
+
+fn stopping() -> Failure {
+    Code::Unavailable.because("the repository is stopping")
+}

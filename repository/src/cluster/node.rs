@@ -1,0 +1,174 @@
+//! What the gateway sees of a repository, before and after it has joined a cluster.
+
+use std::sync::Arc;
+
+use restante_protocol::call::{ClusterCall, Reply};
+use restante_protocol::wire::{TopicRef, Welcome};
+use restante_protocol::{Code, Failure};
+use tokio::sync::watch;
+use tokio::time::timeout;
+
+use super::{Cluster, IdentityFile};
+use crate::Config;
+use crate::bundle::Member;
+use crate::host::{BoxStream, Host};
+use crate::ids::RepositoryId;
+use crate::index::Indexes;
+use crate::limits::PEER_HANDSHAKE_TIME;
+use crate::peer::handshake::{Framed, Profile, Question, Verdict};
+use crate::storage::DataDir;
+
+pub(crate) struct Node {
+    pub(super) host: Host,
+    pub(super) config: Config,
+    pub(super) profile: Profile,
+    pub(super) data: DataDir,
+    pub(super) indexes: Indexes,
+    pub(super) identity: Arc<IdentityFile>,
+    pub(super) cluster: watch::Sender<Option<Arc<Cluster>>>,
+    /// Held while a cluster is joined or founded. It is false once the repository has stopped.
+    pub(super) may_enter: tokio::sync::Mutex<bool>,
+    pub(super) fatal: watch::Sender<Option<String>>,
+}
+
+/// Where a topic is served.
+pub(crate) enum Place {
+    Here(Arc<Member>),
+    /// The addresses of the members that are up, best first.
+    Elsewhere(Vec<String>),
+}
+
+impl Node {
+    pub fn new(
+        host: Host,
+        config: Config,
+        profile: Profile,
+        data: DataDir,
+        indexes: Indexes,
+        identity: IdentityFile,
+    ) -> Arc<Self> {
+        Arc::new(Self {
+            host,
+            config,
+            profile,
+            data,
+            indexes,
+            identity: Arc::new(identity),
+            cluster: watch::Sender::new(None),
+            may_enter: tokio::sync::Mutex::new(true),
+            fatal: watch::Sender::new(None),
+        })
+    }
+
+    pub fn host(&self) -> &Host {
+        &self.host
+    }
+
+    pub(super) fn cluster(&self) -> Result<Arc<Cluster>, Failure> {
+        self.cluster.borrow().clone().ok_or_else(|| {
+            let name = &self.profile.name;
+            Code::Unavailable.because(format!(
+                "repository {name} belongs to no cluster yet; `restante cluster init` founds one"
+            ))
+        })
+    }
+
+    pub fn welcome(&self) -> Welcome {
+        let cluster = self.cluster().ok();
+        let repositories = cluster.iter().flat_map(|cluster| {
+            cluster.read(|catalog| {
+                let profiles = catalog.repositories().map(|(_, entry)| &entry.profile);
+                profiles
+                    .map(|profile| (profile.name.clone(), profile.client_address.clone()))
+                    .collect::<Vec<_>>()
+            })
+        });
+        Welcome {
+            repositories: repositories.collect(),
+            cluster: cluster.map(|cluster| cluster.id),
+            repository: self.profile.name.clone(),
+        }
+    }
+
+    pub async fn call(self: &Arc<Self>, call: ClusterCall) -> Result<Reply, Failure> {
+        if call == ClusterCall::Init {
+            self.init().await?;
+        }
+        self.cluster()?.call(call).await
+    }
+
+    pub async fn place(self: &Arc<Self>, topic: &TopicRef) -> Result<Place, Failure> {
+        self.cluster()?.place(topic).await
+    }
+
+    /// Where other repositories reach `repository`.
+    pub fn address_of(&self, repository: RepositoryId) -> Option<String> {
+        self.cluster().ok()?.read(|catalog| Some(catalog.repository(repository)?.profile.address.clone()))
+    }
+
+    /// Answers another repository, after the greetings. For a link, it returns when that ends.
+    pub async fn accept_peer(self: &Arc<Self>, stream: BoxStream) {
+        let mut framed = Framed::new(stream);
+        let Ok(Ok(question)) = timeout(PEER_HANDSHAKE_TIME, framed.read::<Question>()).await else { return };
+        let Ok(cluster) = self.cluster() else {
+            // One that is still starting must not pass for one that waits for a cluster.
+            framed.write(&Verdict::Cluster(self.identity.get().cluster.map(|(id, _)| id))).await.ok();
+            return;
+        };
+        let verdict = match question {
+            Question::Link(peer) if peer.cluster == cluster.id && peer.repository != cluster.peers.me() => {
+                if !cluster.read(|catalog| catalog.has_removed(peer.repository)) {
+                    if framed.write(&Verdict::Linked(cluster.peers.introduction())).await.is_ok() {
+                        cluster.peers.run_link(framed, peer, false).await;
+                    }
+                    return;
+                }
+                Verdict::Removed
+            }
+            Question::Join { incarnation, profile } => match cluster.admit(incarnation, profile).await {
+                Ok(repository) => Verdict::Joined { cluster: cluster.id, repository },
+                Err(failure) => Verdict::Failed(failure),
+            },
+            Question::Link(_) | Question::WhichCluster => Verdict::Cluster(Some(cluster.id)),
+        };
+        framed.write(&verdict).await.ok();
+    }
+
+    /// Waits until this repository's own copy of the catalog lists it.
+    pub async fn joined(&self) {
+        let cluster =
+            self.cluster.subscribe().wait_for(Option::is_some).await.ok().and_then(|cluster| cluster.clone());
+        if let Some(cluster) = cluster {
+            let me = cluster.peers.me();
+            cluster
+                .directory
+                .wait_for(std::time::Duration::MAX, |catalog| catalog.repository(me).is_some())
+                .await;
+        }
+    }
+
+    pub async fn failed(&self) -> String {
+        let why = self.fatal.subscribe().wait_for(Option::is_some).await.ok().and_then(|why| why.clone());
+        why.unwrap_or_default()
+    }
+
+    /// The first half of a shutdown: sessions still work afterwards.
+    pub async fn resign(&self) {
+        *self.may_enter.lock().await = false;
+        if let Ok(cluster) = self.cluster() {
+            cluster.resign().await;
+        }
+    }
+
+    /// Closes everything, and unlocks the data directory.
+    pub async fn close(&self) {
+        *self.may_enter.lock().await = false;
+        if let Some(cluster) = self.cluster.send_replace(None) {
+            cluster.close().await;
+        }
+        if let Err(error) = self.indexes.close().await {
+            tracing::warn!("the indexes did not close cleanly, and will be rebuilt: {error}");
+        }
+        self.data.unlock();
+    }
+}

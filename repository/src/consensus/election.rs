@@ -1,0 +1,267 @@
+//! Finds the leader, or has one elected, when somebody needs it.
+//!
+//! A member believes in a leader until that one's repository goes down or it declines a request.
+//! It then asks the voters whether one of them leads and, if none does, asks them in turn to
+//! campaign. All members ask in the same order, so two rarely campaign at once.
+//!
+//! An idle leader's lease lapses, so the lease cannot protect it. Instead a voter asks its leader
+//! before it grants a pre-vote.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+use openraft::async_runtime::WatchReceiver;
+use openraft::errors::{LinearizableReadError, RaftError};
+use openraft::{Instant as _, ReadPolicy};
+use parking_lot::Mutex;
+use restante_protocol::Failure;
+use tokio::time::{Instant, sleep, timeout};
+
+use super::Group;
+use super::messages::{Answered, Envelope, Message};
+use crate::ids::MemberId;
+use crate::limits::{CAMPAIGN_RETRY, LEASE_FAILURE_TIME};
+use crate::peer::Lane;
+
+pub(super) struct Search {
+    believed: Mutex<Option<MemberId>>,
+    /// The voters according to the catalog, best first. A member's own log may be empty or old.
+    candidates: Mutex<Vec<MemberId>>,
+    searching: tokio::sync::Mutex<()>,
+    campaigning: tokio::sync::Mutex<()>,
+    /// The first and the last of the failures, since the last success, to renew the lease.
+    lease_failing: Mutex<Option<(Instant, Instant)>>,
+}
+
+impl Search {
+    pub fn new(candidates: Vec<MemberId>) -> Self {
+        Self {
+            believed: Mutex::default(),
+            candidates: Mutex::new(candidates),
+            searching: tokio::sync::Mutex::default(),
+            campaigning: tokio::sync::Mutex::default(),
+            lease_failing: Mutex::default(),
+        }
+    }
+
+    pub fn believe(&self, leader: Option<MemberId>) {
+        *self.believed.lock() = leader;
+    }
+
+    pub fn doubt(&self, leader: MemberId) {
+        self.believed.lock().take_if(|believed| *believed == leader);
+    }
+}
+
+impl Group {
+    pub fn set_candidates(&self, candidates: Vec<MemberId>) {
+        *self.search.candidates.lock() = candidates;
+    }
+
+    /// The leader, if one is believed in and its repository is up.
+    pub fn known_leader(&self) -> Option<MemberId> {
+        let believed = *self.search.believed.lock();
+        believed.filter(|leader| self.is_up(*leader))
+    }
+
+    /// Finds or elects the leader, within a few seconds.
+    pub async fn leader(&self) -> Result<MemberId, Failure> {
+        timeout(self.patience(), self.find_leader()).await.map_err(|_| self.no_leader())
+    }
+
+    pub(super) async fn find_leader(&self) -> MemberId {
+        if let Some(leader) = self.known_leader() {
+            return leader;
+        }
+        let mut view = self.view();
+        tokio::select! {
+            biased;
+            leader = async {
+                loop {
+                    view.changed().await.ok();
+                    if let Some(leader) = self.known_leader() {
+                        return leader;
+                    }
+                }
+            } => leader,
+            leader = Box::pin(self.search()) => leader,
+        }
+    }
+
+    async fn search(&self) -> MemberId {
+        let _searching = self.search.searching.lock().await;
+        loop {
+            if let Some(leader) = self.known_leader() {
+                return leader;
+            }
+            let candidates = self.live_candidates();
+            let mut found = self.probe(&candidates).await;
+            for &candidate in &candidates {
+                if found.is_some() {
+                    break;
+                }
+                found = if candidate == self.me {
+                    self.campaign().await
+                } else {
+                    self.ask(candidate, Message::Campaign, self.patience()).await
+                };
+            }
+            match found.filter(|leader| self.is_up(*leader)) {
+                Some(leader) => self.search.believe(Some(leader)),
+                None if self.has_quorum() => sleep(CAMPAIGN_RETRY).await,
+                None => drop(timeout(self.lease(), self.peers().changes().changed()).await),
+            }
+        }
+    }
+
+    fn live_candidates(&self) -> Vec<MemberId> {
+        let mut candidates = self.search.candidates.lock().clone();
+        for voter in self.view.borrow().members.voters.iter().flatten() {
+            if !candidates.contains(voter) {
+                candidates.push(*voter);
+            }
+        }
+        candidates.retain(|candidate| self.is_up(*candidate));
+        candidates
+    }
+
+    /// The one of `members` that says it leads.
+    async fn probe(&self, members: &[MemberId]) -> Option<MemberId> {
+        if self.leads_with_quorum() {
+            return Some(self.me);
+        }
+        let others = members.iter().filter(|member| **member != self.me);
+        let mut answers: FuturesUnordered<_> =
+            others.map(|member| self.ask(*member, Message::Probe, self.lease() / 2)).collect();
+        while let Some(answer) = answers.next().await {
+            if answer.is_some() {
+                return answer;
+            }
+        }
+        None
+    }
+
+    async fn ask(&self, member: MemberId, message: Message, patience: Duration) -> Option<MemberId> {
+        match timeout(patience, self.envelope(member, message).call(self.peers(), Lane::Control)).await {
+            Ok(Ok(Answered::Leader(leader))) => Some(leader),
+            _ => None,
+        }
+    }
+
+    pub(super) fn envelope(&self, to: MemberId, message: Message) -> Envelope {
+        Envelope { group: self.group, to, from: self.me, message }
+    }
+
+    pub(super) fn leads_with_quorum(&self) -> bool {
+        self.is_leading() && self.has_quorum()
+    }
+
+    pub(super) async fn has_live_leader_besides(&self, candidate: MemberId) -> bool {
+        let leader = self.known_leader().filter(|leader| *leader != candidate);
+        self.probe(leader.as_slice()).await.is_some()
+    }
+
+    /// Makes one attempt to be elected, and returns whoever has become the leader meanwhile.
+    pub(super) async fn campaign(&self) -> Option<MemberId> {
+        let mut view = self.view();
+        let (term_before, leader_before) = {
+            let view = view.borrow();
+            (view.term, view.leader)
+        };
+        let elected = |view: &super::View| {
+            view.leader.filter(|_| (view.term, view.leader) != (term_before, leader_before))
+        };
+        let _campaigning = self.search.campaigning.lock().await;
+        if self.is_leading() {
+            return self.has_quorum().then_some(self.me);
+        }
+        let leader = elected(&view.borrow());
+        if leader.is_some() || !self.has_quorum() || self.context.stopping.is_cancelled() {
+            return leader;
+        }
+        // Openraft drops this while the last leader's lease lasts, so it is tried again and again.
+        self.raft().trigger().elect(true).await.ok()?;
+        let pre_vote_time = CAMPAIGN_RETRY + self.lease().saturating_sub(crate::limits::BASE_LEASE);
+        timeout(pre_vote_time, view.wait_for(|view| view.term != term_before || elected(view).is_some()))
+            .await
+            .ok()?
+            .ok()?;
+        // An election is under way, here or elsewhere. Starting another would only undo it.
+        let view = timeout(self.lease(), view.wait_for(|view| elected(view).is_some())).await.ok()?.ok()?;
+        view.leader
+    }
+
+    /// An index that every write confirmed before the call lies at or below.
+    pub(super) async fn read_index(self: &Arc<Self>) -> u64 {
+        loop {
+            let leader = self.find_leader().await;
+            let index = if leader == self.me {
+                self.confirm_leadership().await
+            } else {
+                match self.envelope(leader, Message::ReadIndex).call(self.peers(), Lane::Control).await {
+                    Ok(Answered::Index(index)) => Some(index),
+                    _ => None,
+                }
+            };
+            if let Some(index) = index {
+                return index;
+            }
+            self.search.doubt(leader);
+            sleep(CAMPAIGN_RETRY / 4).await;
+        }
+    }
+
+    /// Has a majority confirm that this member still leads, which also renews its lease.
+    pub(super) async fn confirm_leadership(self: &Arc<Self>) -> Option<u64> {
+        match self.raft().get_read_linearizer(ReadPolicy::ReadIndex).await {
+            Ok(linearizer) => {
+                self.search.lease_failing.lock().take();
+                Some(linearizer.read_log_id().index())
+            }
+            Err(RaftError::APIError(LinearizableReadError::QuorumNotEnough(_))) if self.has_quorum() => {
+                self.lengthen_lease_if_too_short().await;
+                None
+            }
+            Err(_) => None,
+        }
+    }
+
+    /// Answers that are always too late mean slow links or disks, not a lost majority.
+    async fn lengthen_lease_if_too_short(self: &Arc<Self>) {
+        let (now, lease) = (Instant::now(), self.lease());
+        let failing_for = {
+            let mut failing = self.search.lease_failing.lock();
+            let first = failing
+                .filter(|(_, last)| now - *last < LEASE_FAILURE_TIME + lease)
+                .map_or(now, |(first, _)| first);
+            *failing = Some((first, now));
+            now - first
+        };
+        if failing_for > LEASE_FAILURE_TIME + lease {
+            self.search.lease_failing.lock().take();
+            tracing::info!(
+                "{} gets a longer lease: its voters answer more slowly than {lease:?}",
+                self.title
+            );
+            self.restart(2 * lease).await;
+        } else {
+            self.fit_lease_to_links().await;
+        }
+    }
+
+    /// Takes a longer lease if the links have become much slower since the engine started.
+    pub async fn fit_lease_to_links(self: &Arc<Self>) {
+        if self.wanted_lease() > 2 * self.lease() {
+            self.restart(Duration::ZERO).await;
+        }
+    }
+
+    /// Whether the leader's lease will outlast a write that is proposed now.
+    pub(super) fn lease_is_fresh(&self) -> bool {
+        let engine = self.engine.read();
+        let acked = engine.raft.metrics().borrow_watched().last_quorum_acked;
+        acked.is_some_and(|acked| acked.into_inner().elapsed() < engine.lease * 7 / 8)
+    }
+}

@@ -1,0 +1,109 @@
+//! What the members of a group say to each other.
+
+use bytes::Bytes;
+use restante_protocol::{Failure, codec};
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use super::format::{Blob, encode_sized, size_of_all};
+use crate::ids::MemberId;
+use crate::peer::{Answer, Lane, LinkDown, Peers, Service};
+use crate::storage::{RecordId, Vote};
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Envelope {
+    pub group: Uuid,
+    pub to: MemberId,
+    pub(super) from: MemberId,
+    pub(super) message: Message,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) enum Message {
+    /// `Appended`, `Conflict` or `Outvoted`.
+    Append {
+        vote: Vote,
+        previous: Option<RecordId>,
+        committed: Option<RecordId>,
+        records: Vec<(RecordId, Blob)>,
+    },
+    /// Would you vote for me? `Ballot`.
+    PreVote { vote: Vote, last: Option<RecordId> },
+    /// `Ballot`.
+    Vote { vote: Vote, last: Option<RecordId>, handover: bool },
+    /// The leader gives way to `successor`. `Done`.
+    HandOver { vote: Vote, successor: MemberId, last: Option<RecordId> },
+    /// Part of the floor checkpoint. `Done`, or `Installed` for the last part.
+    Snapshot { vote: Vote, offset: u64, total: u64, bytes: Blob },
+    /// Do you lead, with a majority in reach? `Leader`, naming nobody else.
+    Probe,
+    /// Try to become the leader. `Leader`.
+    Campaign,
+    /// `Index`.
+    ReadIndex,
+    /// Commands for the leader. `Stored` or `Failed`.
+    Forward(Vec<Blob>),
+    /// Are you running? `Done`.
+    Ping,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Reply(pub(super) Answered);
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) enum Answered {
+    /// The member is not there, cannot answer, or will not. It did nothing.
+    Declined,
+    Done,
+    Appended,
+    Conflict,
+    Outvoted(Vote),
+    Ballot {
+        vote: Vote,
+        granted: bool,
+        last: Option<RecordId>,
+    },
+    Installed(Vote),
+    Leader(MemberId),
+    Index(u64),
+    Stored {
+        index: u64,
+        outcomes: Vec<Blob>,
+    },
+    Failed(Failure),
+}
+
+impl Reply {
+    pub const DECLINED: Self = Self(Answered::Declined);
+}
+
+impl Envelope {
+    /// Whether a member that is not loaded should be loaded for this.
+    pub fn wakes(&self) -> bool {
+        !matches!(self.message, Message::Probe | Message::HandOver { .. })
+    }
+
+    /// Queues the message. An error means that it was not sent.
+    pub(super) async fn send(self, peers: &Peers, lane: Lane) -> Result<Answer, LinkDown> {
+        let bulk = match &self.message {
+            Message::Append { records, .. } => {
+                size_of_all(records.iter().map(|(_, body)| body)) + records.len() * 27
+            }
+            Message::Snapshot { bytes, .. } => bytes.0.len(),
+            Message::Forward(commands) => size_of_all(commands),
+            _ => 0,
+        };
+        let to = self.to.repository();
+        let bytes = encode_sized(&(Service::Consensus, self), bulk);
+        peers.send(to, lane, bytes).await
+    }
+
+    pub(super) async fn call(self, peers: &Peers, lane: Lane) -> Result<Answered, LinkDown> {
+        answered(self.send(peers, lane).await?).await
+    }
+}
+
+pub(super) async fn answered(answer: Answer) -> Result<Answered, LinkDown> {
+    let bytes: Bytes = answer.await?;
+    codec::decode(&bytes).map_err(|_| LinkDown)
+}

@@ -1,0 +1,374 @@
+//! One member of one Raft group. This is the only module that names openraft, and none of its
+//! types reach a disk or a link.
+//!
+//! Openraft's timers are always off. Liveness comes from the links, so there are no periodic
+//! heartbeats, and a leader is elected only when somebody needs one ([`election`]). An idle group
+//! therefore does nothing, and closing it is no different from a restart.
+//!
+//! Commands, outcomes and state are opaque bytes here; a [`Machine`] gives them meaning.
+
+mod election;
+mod format;
+mod log;
+mod membership;
+mod messages;
+mod network;
+mod pacer;
+mod proposer;
+mod replica;
+mod respond;
+mod state_machine;
+#[cfg(test)]
+mod tests;
+mod types;
+
+use std::collections::BTreeSet;
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use openraft::async_runtime::WatchReceiver;
+use openraft::{ServerState, SnapshotPolicy};
+use parking_lot::{Mutex, RwLock};
+use restante_protocol::{Code, Failure};
+use tokio::sync::watch;
+use tokio::time::{Instant, timeout_at};
+use tokio_util::sync::CancellationToken;
+use uuid::Uuid;
+
+pub(crate) use self::format::{commands_of, founding};
+pub(crate) use self::membership::{Members, Step};
+pub(crate) use self::messages::{Envelope, Reply};
+pub(crate) use self::pacer::Pacer;
+pub(crate) use self::proposer::{Proposed, Stored};
+pub(crate) use self::replica::{Machine, Replica, Usage};
+use self::types::Raft;
+use crate::catalog::majority;
+use crate::ids::MemberId;
+use crate::limits::{BASE_LEASE, LEADER_SEARCH_TIME, MAX_ENTRIES_PER_APPEND, MAX_LEASE};
+use crate::peer::Peers;
+
+/// What all groups of one repository share.
+pub(crate) struct Context {
+    pub peers: Arc<Peers>,
+    /// Limits what is sent to members that are catching up.
+    pub catch_up: Pacer,
+    /// Once cancelled, no member here seeks leadership.
+    pub stopping: CancellationToken,
+}
+
+/// Who leads and who votes, as far as this member knows.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct View {
+    pub term: u64,
+    pub leader: Option<MemberId>,
+    pub members: Members,
+}
+
+/// A running openraft instance. It is replaced to change the lease, or to end a stuck handover.
+#[derive(Clone)]
+struct Engine {
+    raft: Raft,
+    /// For how long after hearing from a leader a voter refuses to elect another. It is also how
+    /// fresh a majority's answers must be for the leader to take a write.
+    lease: Duration,
+}
+
+pub(crate) struct Group {
+    group: Uuid,
+    me: MemberId,
+    /// "the catalog" or "topic orders", for messages.
+    title: String,
+    context: Arc<Context>,
+    replica: Arc<Replica>,
+    engine: RwLock<Engine>,
+    /// Held while the engine is replaced or closed.
+    restarting: tokio::sync::Mutex<()>,
+    view: watch::Sender<View>,
+    leading: watch::Sender<Option<u64>>,
+    search: election::Search,
+    intake: proposer::Intake,
+    incoming_snapshot: Mutex<respond::IncomingSnapshot>,
+    closed: CancellationToken,
+}
+
+impl Group {
+    /// Starts the member. It has applied what `replica` knows to be committed when this returns.
+    pub async fn start(
+        context: Arc<Context>,
+        (group, me): (Uuid, MemberId),
+        title: String,
+        replica: Arc<Replica>,
+        candidates: Vec<MemberId>,
+    ) -> io::Result<Arc<Self>> {
+        let view = watch::Sender::new(View::default());
+        let lease = lease_for(&context.peers, candidates.iter().copied());
+        let network = network::Network::new(context.clone(), (group, me), replica.clone(), view.subscribe());
+        let engine = Engine::start(me, lease, network, &replica).await?;
+        let (intake, proposals) = proposer::Intake::new();
+        let this = Arc::new(Self {
+            group,
+            me,
+            title,
+            context,
+            replica,
+            engine: RwLock::new(engine),
+            restarting: tokio::sync::Mutex::default(),
+            view,
+            leading: watch::Sender::new(None),
+            search: election::Search::new(candidates),
+            intake,
+            incoming_snapshot: Mutex::default(),
+            closed: CancellationToken::new(),
+        });
+        this.watch_engine();
+        this.spawn(proposer::run(this.clone(), proposals));
+        Ok(this)
+    }
+
+    /// Runs `task` until the group closes.
+    pub fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
+        tokio::spawn(self.closed.clone().run_until_cancelled_owned(task));
+    }
+
+    /// Keeps `view` and `leading` in step with the current engine.
+    fn watch_engine(self: &Arc<Self>) {
+        let mut metrics = self.raft().server_metrics();
+        self.observe(&metrics.borrow_watched());
+        let this = self.clone();
+        self.spawn(async move {
+            while metrics.changed().await.is_ok() {
+                this.observe(&metrics.borrow_watched());
+            }
+            // The engine was replaced, or has failed.
+            this.view.send_modify(|_| {});
+        });
+    }
+
+    fn observe(&self, metrics: &openraft::metrics::RaftServerMetrics<types::Types>) {
+        let term = metrics.vote.leader_id.term;
+        let leading = (metrics.state == ServerState::Leader).then_some(term);
+        let leader =
+            metrics.current_leader.map(MemberId).filter(|leader| *leader != self.me || leading.is_some());
+        let view = View { term, leader, members: types::members(metrics.membership_config.membership()) };
+        self.leading.send_if_modified(|old| std::mem::replace(old, leading) != leading);
+        self.view.send_if_modified(|old| {
+            if (old.term, old.leader) != (term, leader) {
+                self.search.believe(leader);
+                if leading.is_some() {
+                    tracing::debug!(term, "this repository now leads {}", self.title);
+                }
+            }
+            std::mem::replace(old, view) != *old
+        });
+    }
+
+    fn raft(&self) -> Raft {
+        self.engine.read().raft.clone()
+    }
+
+    fn lease(&self) -> Duration {
+        self.engine.read().lease
+    }
+
+    fn peers(&self) -> &Peers {
+        &self.context.peers
+    }
+
+    pub fn me(&self) -> MemberId {
+        self.me
+    }
+
+    pub fn title(&self) -> &str {
+        &self.title
+    }
+
+    pub fn replica(&self) -> &Arc<Replica> {
+        &self.replica
+    }
+
+    pub fn view(&self) -> watch::Receiver<View> {
+        self.view.subscribe()
+    }
+
+    /// The term, while this member leads.
+    pub fn leading(&self) -> watch::Receiver<Option<u64>> {
+        self.leading.subscribe()
+    }
+
+    pub fn is_leading(&self) -> bool {
+        self.leading.borrow().is_some()
+    }
+
+    fn is_up(&self, member: MemberId) -> bool {
+        self.peers().is_up(member.repository())
+    }
+
+    /// Whether a majority of the voters is up, in both halves of a joint membership.
+    pub fn has_quorum(&self) -> bool {
+        let is_quorum = |voters: &BTreeSet<_>| {
+            voters.iter().filter(|id| self.is_up(**id)).count() >= majority(voters.len())
+        };
+        self.view.borrow().members.voters.iter().all(is_quorum)
+    }
+
+    pub fn all_voters_up(&self) -> bool {
+        self.view.borrow().members.voters.iter().flatten().all(|id| self.is_up(*id))
+    }
+
+    /// Waits until this member has applied everything that was committed before the call.
+    pub async fn barrier(self: &Arc<Self>) -> Result<(), Failure> {
+        let deadline = Instant::now() + self.patience();
+        let index = timeout_at(deadline, self.read_index()).await.map_err(|_| self.no_leader())?;
+        self.until_applied(index).await
+    }
+
+    /// Waits a few seconds at most for this member to apply the entry at `index`.
+    pub async fn until_applied(&self, index: u64) -> Result<(), Failure> {
+        let mut applied = self.replica.applied();
+        let reached =
+            tokio::time::timeout(self.patience(), applied.wait_for(|applied| *applied >= Some(index)));
+        match reached.await {
+            Ok(Ok(_)) => Ok(()),
+            _ => {
+                Err(Code::Unavailable.because(format!("this repository's copy of {} is behind", self.title)))
+            }
+        }
+    }
+
+    /// How long a request waits for a leader before the client is told to try elsewhere.
+    fn patience(&self) -> Duration {
+        LEADER_SEARCH_TIME + 2 * self.lease()
+    }
+
+    fn no_leader(&self) -> Failure {
+        let title = &self.title;
+        Code::Unavailable.because(if self.has_quorum() {
+            format!("{title} has no leader that this repository can reach")
+        } else {
+            format!("{title} has no quorum: a majority of its voters is down or out of reach")
+        })
+    }
+
+    /// Sends to members at once that were waited for because they were down.
+    pub async fn retry_members(&self) {
+        if self.is_leading() {
+            let members = self.view.borrow().members.all.iter().map(|id| id.0).collect::<Vec<_>>();
+            let raft = self.raft();
+            raft.trigger().reset_backoff(members).await.ok();
+            raft.trigger().heartbeat().await.ok();
+        }
+    }
+
+    /// Drops the log up to the newest checkpoint that precedes every event from `first_seq` on.
+    pub async fn purge_before(&self, first_seq: u64) -> io::Result<()> {
+        let Some(index) = self.replica.raise_floor(first_seq).await? else { return Ok(()) };
+        let raft = self.raft();
+        let mut snapshot = raft.watch_snapshot_progress();
+        raft.trigger().snapshot().await.ok();
+        let reached = snapshot.wait_until(|id| id.is_some_and(|id| id.index >= index));
+        tokio::time::timeout(self.patience(), reached).await.ok();
+        raft.trigger().purge_log(index).await.ok();
+        // A purge waits for attempts to send what it drops, so let those to absent members fail now.
+        self.retry_members().await;
+        Ok(())
+    }
+
+    /// Why the engine has stopped by itself, if it has.
+    pub fn fault(&self) -> Option<Fault> {
+        let _not_restarting = self.restarting.try_lock().ok()?;
+        let metrics = self.raft().metrics();
+        let state = metrics.borrow_watched().running_state.clone();
+        match state {
+            Err(openraft::errors::Fatal::StorageError(error)) => Some(Fault::Storage(error.to_string())),
+            Err(_) => Some(Fault::Crashed),
+            // A core that panics leaves its last metrics behind.
+            Ok(()) => futures_util::FutureExt::now_or_never(async {
+                let mut metrics = metrics;
+                while metrics.changed().await.is_ok() {}
+                Fault::Crashed
+            }),
+        }
+    }
+
+    /// Replaces the engine. This member stops leading, and writes in flight end as unknown.
+    pub async fn restart(self: &Arc<Self>, at_least: Duration) {
+        let this = self.clone();
+        // In a task of its own, so that a caller who gives up cannot leave the group without an engine.
+        let restart = tokio::spawn(async move {
+            let Ok(_restarting) = this.restarting.try_lock() else { return };
+            if this.closed.is_cancelled() {
+                return;
+            }
+            this.raft().shutdown().await.ok();
+            let lease = this.wanted_lease().max(at_least).min(MAX_LEASE);
+            let ids = (this.group, this.me);
+            let network = network::Network::new(this.context.clone(), ids, this.replica.clone(), this.view());
+            match Engine::start(this.me, lease, network, &this.replica).await {
+                Ok(engine) => {
+                    *this.engine.write() = engine;
+                    this.watch_engine();
+                }
+                Err(error) => tracing::error!("{} cannot restart: {error}", this.title),
+            }
+        });
+        restart.await.ok();
+    }
+
+    fn wanted_lease(&self) -> Duration {
+        lease_for(self.peers(), self.view.borrow().members.voters.iter().flatten().copied())
+    }
+
+    /// Stops the engine and every task. The log stays open.
+    pub async fn stop(&self) {
+        self.closed.cancel();
+        let _restarting = self.restarting.lock().await;
+        self.raft().shutdown().await.ok();
+        self.leading.send_replace(None);
+    }
+}
+
+pub(crate) enum Fault {
+    /// A read or a write failed. Trying again could take lost data for stored.
+    Storage(String),
+    /// The engine panicked. The files are sound, so it can start again.
+    Crashed,
+}
+
+fn lease_for(peers: &Peers, voters: impl Iterator<Item = MemberId>) -> Duration {
+    (BASE_LEASE + 4 * peers.round_trip(voters.map(MemberId::repository))).min(MAX_LEASE)
+}
+
+impl Engine {
+    async fn start(
+        me: MemberId,
+        lease: Duration,
+        network: network::Network,
+        replica: &Arc<Replica>,
+    ) -> io::Result<Self> {
+        // Start-up takes the whole log for durable.
+        replica.log().flushed().await?;
+        let millis = lease.as_millis() as u64;
+        let config = openraft::Config {
+            // With ticks off, these three serve only as the lease and as time-outs of calls.
+            election_timeout_max: millis,
+            election_timeout_min: millis - 1,
+            heartbeat_interval: millis - 2,
+            enable_tick: false,
+            enable_pre_vote: Some(true),
+            // A leader that crashed before its own flush could give one log id to two entries.
+            enable_leader_restore: Some(false),
+            // The log is the event store: only retention may drop it.
+            snapshot_policy: SnapshotPolicy::Never,
+            max_in_snapshot_log_to_keep: u64::MAX,
+            max_payload_entries: MAX_ENTRIES_PER_APPEND,
+            // The proposer has already merged whatever was waiting.
+            api_batch_capacity: 16,
+            ..openraft::Config::default()
+        };
+        let config = Arc::new(config.validate().map_err(io::Error::other)?);
+        let (log, machine) = (log::RaftLog(replica.clone()), state_machine::StateMachine(replica.clone()));
+        let raft = Raft::new(me.0, config, network, log, machine).await.map_err(io::Error::other)?;
+        Ok(Self { raft, lease })
+    }
+}

@@ -1,0 +1,323 @@
+//! A member's log, the state that results from it, and the checkpoints of that state.
+//!
+//! - A checkpoint is never durable ahead of the log or of the machine's indexes.
+//! - A *boundary* checkpoint begins a segment and is kept. Any other only shortens the next start,
+//!   and goes when a newer one is written.
+//! - The *floor* is the checkpoint that stands in for the purged part of the log. It is durable
+//!   before any segment goes.
+
+use std::io;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use futures_util::future::BoxFuture;
+use parking_lot::Mutex;
+use restante_protocol::Timestamp;
+use tokio::sync::watch;
+
+use super::format::{Blob, Body, Checkpoint, Position, decode, encode_sized};
+use crate::limits::FLOOR_WRITE_TIME;
+use crate::storage::{CheckpointId, GroupDir, Log, Record, RecordId};
+
+/// Gives meaning to a group's commands. It must give the same results on every member.
+pub(crate) trait Machine: Send + Sync {
+    /// Applies the commands of the record at `index`, and returns their outcomes.
+    fn apply(
+        &self,
+        index: u64,
+        time: Timestamp,
+        commands: &mut dyn Iterator<Item = &Bytes>,
+    ) -> io::Result<Vec<Bytes>>;
+    /// The state, and the number of its newest event.
+    fn encode(&self) -> (Bytes, u64);
+    fn restore(&self, state: &Bytes) -> io::Result<()>;
+
+    /// The record through which its indexes are whole on disk.
+    fn indexed(&self) -> Option<u64> {
+        Some(u64::MAX)
+    }
+    /// Writes the indexes through the record at `index`: durably, or else only if enough waits.
+    fn write_indexes(&self, _index: u64, _durably: bool) -> Option<BoxFuture<'_, io::Result<()>>> {
+        None
+    }
+    fn clear_indexes(&self) -> BoxFuture<'_, io::Result<()>> {
+        Box::pin(async { Ok(()) })
+    }
+}
+
+/// Bytes of applied commands, for deciding when a checkpoint is worth its size.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Usage {
+    pub total: u64,
+    pub at_checkpoint: u64,
+    pub at_boundary: u64,
+    pub checkpoint_size: u64,
+}
+
+struct Checkpoints {
+    ids: Vec<CheckpointId>,
+    /// The newest, if it is no boundary.
+    passing: Option<CheckpointId>,
+}
+
+pub(crate) struct Replica {
+    dir: GroupDir,
+    log: Log,
+    machine: Arc<dyn Machine>,
+    known_committed: Option<RecordId>,
+    /// Held across each change of the machine, so that the two always agree.
+    position: Mutex<Position>,
+    usage: Mutex<Usage>,
+    applied: watch::Sender<Option<u64>>,
+    floor: watch::Sender<Option<(CheckpointId, Position)>>,
+    /// `None` once the replica is closed.
+    checkpoints: tokio::sync::Mutex<Option<Checkpoints>>,
+}
+
+impl Replica {
+    /// Restores the newest checkpoint that the indexes have reached. Replaying from an older one is
+    /// how lost indexes are rebuilt. The log is known to be committed through `committed`.
+    pub async fn open(
+        dir: GroupDir,
+        log: Log,
+        machine: Arc<dyn Machine>,
+        committed: Option<u64>,
+    ) -> io::Result<Arc<Self>> {
+        let (purged, last) = (log.purged().map(|id| id.index), log.last().map(|id| id.index));
+        let ids = dir.checkpoints().await?;
+        let usable = || ids.iter().copied().filter(|id| Some(id.index) >= purged);
+        let floor = purged.and_then(|_| usable().next());
+        let indexed = usable().rfind(|id| Some(id.index) <= machine.indexed().min(last));
+        if indexed.is_none() && purged.is_some() {
+            machine.clear_indexes().await?;
+        }
+        let newest = usable().map(|id| Some(id.index)).rfind(|index| *index <= last).flatten();
+        let known_committed = match committed.max(newest).min(last) {
+            Some(index) => log.read(index..index + 1, 0).await?.first().map(Record::id),
+            None => None,
+        };
+        let this = Self {
+            dir,
+            log,
+            machine,
+            known_committed,
+            position: Mutex::default(),
+            usage: Mutex::default(),
+            applied: watch::Sender::new(None),
+            floor: watch::Sender::new(None),
+            checkpoints: tokio::sync::Mutex::default(),
+        };
+        if let Some(id) = floor {
+            this.set_floor(&decode(&this.read_checkpoint(id).await?)?);
+        }
+        let start = indexed.or(floor);
+        if let Some(id) = start {
+            this.restore(&decode(&this.read_checkpoint(id).await?)?)?;
+        }
+        let usage = this.usage();
+        let passing = start.filter(|_| usage.at_checkpoint != usage.at_boundary);
+        *this.checkpoints.lock().await = Some(Checkpoints { ids, passing });
+        Ok(Arc::new(this))
+    }
+
+    pub fn log(&self) -> &Log {
+        &self.log
+    }
+
+    /// The index of the last applied record.
+    pub fn applied(&self) -> watch::Receiver<Option<u64>> {
+        self.applied.subscribe()
+    }
+
+    /// The index through which the log is both committed and durable here.
+    pub fn settled_index(&self) -> Option<u64> {
+        (*self.applied.borrow()).min(self.log.durable_index())
+    }
+
+    pub fn usage(&self) -> Usage {
+        *self.usage.lock()
+    }
+
+    /// The applied index, with a hash of the state there.
+    pub fn fingerprint(&self) -> (Option<u64>, [u8; 32]) {
+        let (position, (state, _)) = self.encode();
+        (position.record.map(|id| id.index), blake3::hash(&state).into())
+    }
+
+    pub(super) fn known_committed(&self) -> Option<RecordId> {
+        self.known_committed
+    }
+
+    pub(super) fn position(&self) -> Position {
+        self.position.lock().clone()
+    }
+
+    pub(super) fn floor(&self) -> Option<(CheckpointId, Position)> {
+        self.floor.borrow().clone()
+    }
+
+    pub(super) async fn read_checkpoint(&self, id: CheckpointId) -> io::Result<Bytes> {
+        self.dir.read_checkpoint(id).await
+    }
+
+    pub(super) fn apply(&self, record: &Record) -> io::Result<Vec<Bytes>> {
+        let mut position = self.position.lock();
+        let next = position.record.map_or(0, |id| id.index + 1);
+        if record.index < next {
+            // A replaced engine may still have been applying when its successor started.
+            return Ok(Vec::new());
+        }
+        if record.index > next {
+            return Err(io::Error::other(format!("the log skips from record {next} to {}", record.index)));
+        }
+        let mut outcomes = Vec::new();
+        match decode(&record.body)? {
+            Body::Commands { time, commands } => {
+                outcomes =
+                    self.machine.apply(record.index, time, &mut commands.iter().map(|blob| &blob.0))?;
+            }
+            Body::Members(members) => {
+                (position.members_record, position.members) = (Some(record.id()), members)
+            }
+            Body::Blank => {}
+        }
+        position.record = Some(record.id());
+        position.log_bytes += record.size() as u64;
+        self.usage.lock().total = position.log_bytes;
+        self.applied.send_replace(Some(record.index));
+        Ok(outcomes)
+    }
+
+    pub(super) async fn after_apply(&self, index: u64) -> io::Result<()> {
+        self.write_indexes(index, false).await
+    }
+
+    async fn write_indexes(&self, index: u64, durably: bool) -> io::Result<()> {
+        match self.machine.write_indexes(index, durably) {
+            Some(writing) => writing.await,
+            None => Ok(()),
+        }
+    }
+
+    fn encode(&self) -> (Position, (Bytes, u64)) {
+        let position = self.position.lock();
+        (position.clone(), self.machine.encode())
+    }
+
+    fn restore(&self, checkpoint: &Checkpoint) -> io::Result<()> {
+        let mut position = self.position.lock();
+        self.machine.restore(&checkpoint.state.0)?;
+        position.clone_from(&checkpoint.position);
+        self.note_checkpoint(checkpoint);
+        self.usage.lock().total = position.log_bytes;
+        self.applied.send_replace(position.record.map(|id| id.index));
+        Ok(())
+    }
+
+    fn note_checkpoint(&self, checkpoint: &Checkpoint) {
+        let mut usage = self.usage.lock();
+        usage.at_checkpoint = checkpoint.position.log_bytes;
+        usage.at_boundary = checkpoint.boundary_bytes;
+        usage.checkpoint_size = checkpoint.state.0.len() as u64;
+    }
+
+    fn set_floor(&self, checkpoint: &Checkpoint) {
+        self.floor.send_replace(Some((checkpoint.id(), checkpoint.position.clone())));
+    }
+
+    /// Writes a checkpoint of the current state. A `boundary` also begins a new segment.
+    pub async fn checkpoint(&self, boundary: bool) -> io::Result<()> {
+        let mut checkpoints = self.checkpoints.lock().await;
+        let Some(checkpoints) = checkpoints.as_mut() else { return Ok(()) };
+        let (position, (state, last_seq)) = self.encode();
+        if position.record.is_none() {
+            return Ok(());
+        }
+        if boundary {
+            self.log.roll();
+        }
+        let boundary_bytes = if boundary { position.log_bytes } else { self.usage().at_boundary };
+        let checkpoint = Checkpoint { position, last_seq, boundary_bytes, state: Blob(state) };
+        let id = checkpoint.id();
+        self.log.flushed().await?;
+        self.write_indexes(id.index, true).await?;
+        self.dir.write_checkpoint(id, encode_sized(&checkpoint, checkpoint.state.0.len())).await?;
+        self.note_checkpoint(&checkpoint);
+        checkpoints.add(id);
+        let replaced = std::mem::replace(&mut checkpoints.passing, (!boundary).then_some(id));
+        let floor = self.floor().map(|(id, _)| id);
+        self.remove(checkpoints, |old| Some(old) == replaced && old != id && Some(old) > floor).await
+    }
+
+    /// Makes the newest checkpoint before `first_seq` the floor. Returns its index if the log has
+    /// not been purged that far.
+    pub(super) async fn raise_floor(&self, first_seq: u64) -> io::Result<Option<u64>> {
+        let checkpoints = self.checkpoints.lock().await;
+        let applied = *self.applied.borrow();
+        let ids = checkpoints.iter().flat_map(|checkpoints| checkpoints.ids.iter().copied());
+        let best = ids.filter(|id| id.last_seq < first_seq && Some(id.index) <= applied).max();
+        if let Some(id) = best.filter(|best| Some(*best) > self.floor().map(|(id, _)| id)) {
+            self.set_floor(&decode(&self.read_checkpoint(id).await?)?);
+        }
+        let floor = self.floor().map(|(id, _)| id.index);
+        Ok(floor.filter(|_| floor > self.log.purged().map(|id| id.index)))
+    }
+
+    /// Replaces the state with another member's floor checkpoint.
+    pub(super) async fn install(&self, bytes: Bytes) -> io::Result<()> {
+        let mut checkpoints = self.checkpoints.lock().await;
+        let checkpoints = checkpoints.as_mut().ok_or_else(|| io::Error::other("the member is closed"))?;
+        let checkpoint: Checkpoint = decode(&bytes)?;
+        self.dir.write_checkpoint(checkpoint.id(), bytes.clone()).await?;
+        checkpoints.add(checkpoint.id());
+        self.machine.clear_indexes().await?;
+        self.restore(&checkpoint)?;
+        self.set_floor(&checkpoint);
+        Ok(())
+    }
+
+    /// Drops the log through `id`, but never beyond the floor. Openraft purges for a snapshot while
+    /// it is still being installed, so this may have to wait for the floor.
+    pub(super) async fn purge(&self, id: RecordId) -> io::Result<()> {
+        let mut floor = self.floor.subscribe();
+        let covered =
+            floor.wait_for(|floor| floor.as_ref().is_some_and(|(floor, _)| floor.index >= id.index));
+        if tokio::time::timeout(FLOOR_WRITE_TIME, covered).await.is_err() {
+            return Err(io::Error::other(format!(
+                "no checkpoint stands in for the log through record {}",
+                id.index
+            )));
+        }
+        self.log.purge_through(id.index, id.term, id.leader).await?;
+        match self.checkpoints.lock().await.as_mut() {
+            Some(checkpoints) => self.remove(checkpoints, |old| old.index < id.index).await,
+            None => Ok(()),
+        }
+    }
+
+    async fn remove(
+        &self,
+        checkpoints: &mut Checkpoints,
+        goes: impl Fn(CheckpointId) -> bool,
+    ) -> io::Result<()> {
+        let gone: Vec<_> = checkpoints.ids.extract_if(.., |id| goes(*id)).collect();
+        for id in gone {
+            self.dir.remove_checkpoint(id).await?;
+        }
+        Ok(())
+    }
+
+    /// Waits for writes in progress. Nothing touches the files afterwards.
+    pub async fn close(&self) -> io::Result<()> {
+        self.checkpoints.lock().await.take();
+        self.log.close().await
+    }
+}
+
+impl Checkpoints {
+    fn add(&mut self, id: CheckpointId) {
+        if let Err(place) = self.ids.binary_search(&id) {
+            self.ids.insert(place, id);
+        }
+    }
+}

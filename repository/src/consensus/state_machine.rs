@@ -1,0 +1,80 @@
+//! A replica, as the state machine that openraft wants. A snapshot is the floor checkpoint.
+
+use std::io;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use futures_util::{Stream, TryStreamExt};
+use openraft::storage::{EntryResponder, RaftSnapshotBuilder, RaftStateMachine};
+use openraft::type_config::alias::{SnapshotMetaOf, SnapshotOf, StoredMembershipOf};
+
+use super::Replica;
+use super::types::{self, LogId, Types};
+use crate::storage::CheckpointId;
+
+pub(super) enum SnapshotData {
+    /// It is read only when a member needs it.
+    Stored(CheckpointId),
+    Received(Bytes),
+}
+
+pub(super) type Snapshot = SnapshotOf<Types, SnapshotData>;
+
+#[derive(Clone)]
+pub(super) struct StateMachine(pub Arc<Replica>);
+
+impl StateMachine {
+    fn floor(&self) -> Option<Snapshot> {
+        let (id, position) = self.0.floor()?;
+        Some(Snapshot { meta: types::snapshot_meta(&position), snapshot: SnapshotData::Stored(id) })
+    }
+}
+
+impl RaftSnapshotBuilder<Types> for StateMachine {
+    type SnapshotData = SnapshotData;
+
+    async fn build_snapshot(&mut self) -> io::Result<Snapshot> {
+        self.floor().ok_or_else(|| io::Error::other("the log is purged, and no checkpoint stands in for it"))
+    }
+}
+
+impl RaftStateMachine<Types> for StateMachine {
+    type SnapshotData = SnapshotData;
+    type SnapshotBuilder = Self;
+
+    async fn applied_state(&mut self) -> io::Result<(Option<LogId>, StoredMembershipOf<Types>)> {
+        let position = self.0.position();
+        Ok((position.record.map(types::log_id), types::stored_membership(&position)))
+    }
+
+    async fn apply<S>(&mut self, mut entries: S) -> io::Result<()>
+    where
+        S: Stream<Item = io::Result<EntryResponder<Types>>> + Unpin + Send,
+    {
+        while let Some((entry, responder)) = entries.try_next().await? {
+            let record = types::record(entry);
+            let outcomes = self.0.apply(&record)?;
+            if let Some(responder) = responder {
+                responder.send(outcomes);
+            }
+            self.0.after_apply(record.index).await?;
+        }
+        Ok(())
+    }
+
+    async fn get_snapshot_builder(&mut self) -> Self {
+        self.clone()
+    }
+
+    async fn install_snapshot(&mut self, _: &SnapshotMetaOf<Types>, data: SnapshotData) -> io::Result<()> {
+        let bytes = match data {
+            SnapshotData::Stored(id) => self.0.read_checkpoint(id).await?,
+            SnapshotData::Received(bytes) => bytes,
+        };
+        self.0.install(bytes).await
+    }
+
+    async fn get_current_snapshot(&mut self) -> io::Result<Option<Snapshot>> {
+        Ok(self.floor())
+    }
+}

@@ -1,0 +1,90 @@
+//! Keeps a link to every repository of the cluster. Either end dials, so a repository whose address
+//! has changed is found as soon as it reaches the others.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::Peers;
+use super::handshake::{self, Question, Verdict};
+use crate::ids::RepositoryId;
+use crate::limits::{FIRST_REDIAL, MAX_REDIAL};
+
+impl Peers {
+    /// Sets the repositories to keep links to. Links to others stay until they end.
+    pub fn set_addresses(self: &Arc<Self>, mut wanted: BTreeMap<RepositoryId, String>) {
+        wanted.remove(&self.me());
+        let mut addresses = self.addresses.lock();
+        for &peer in wanted.keys().filter(|peer| !addresses.contains_key(peer)) {
+            tokio::spawn(self.stop.clone().run_until_cancelled_owned(self.clone().keep_dialling(peer)));
+        }
+        *addresses = wanted;
+    }
+
+    /// Ends the link to a repository that has been removed. When it dials again, it is told so.
+    pub fn disconnect(&self, peer: RepositoryId) {
+        if let Some(link) = self.link(peer) {
+            link.close();
+        }
+    }
+
+    /// Tries addresses that the catalog may not know, for as long as this repository is alone.
+    pub fn dial_seeds(self: &Arc<Self>, seeds: &[String]) {
+        for seed in seeds {
+            let (peers, seed) = (self.clone(), seed.clone());
+            tokio::spawn(self.stop.clone().run_until_cancelled_owned(async move {
+                let mut wait = FIRST_REDIAL;
+                loop {
+                    peers.pause(&mut wait).await;
+                    let known = peers.addresses.lock().clone();
+                    let missing = known.is_empty() || known.keys().any(|peer| !peers.is_up(*peer));
+                    if !missing || known.values().any(|address| *address == seed) || peers.dial(&seed).await {
+                        return;
+                    }
+                }
+            }));
+        }
+    }
+
+    async fn keep_dialling(self: Arc<Self>, peer: RepositoryId) {
+        let mut changes = self.changes();
+        let mut wait = FIRST_REDIAL;
+        // The lower id goes first, so that two links rarely have to be sorted out.
+        if self.me() > peer {
+            self.pause(&mut wait).await;
+        }
+        loop {
+            if self.is_up(peer) {
+                changes.wait_for(|()| !self.is_up(peer)).await.ok();
+                wait = FIRST_REDIAL;
+            } else {
+                let Some(address) = self.addresses.lock().get(&peer).cloned() else { return };
+                if self.dial(&address).await {
+                    wait = FIRST_REDIAL;
+                }
+            }
+            self.pause(&mut wait).await;
+        }
+    }
+
+    async fn pause(&self, wait: &mut Duration) {
+        let jitter = Duration::from_micros(self.host.random() % wait.as_micros() as u64);
+        tokio::time::sleep((*wait + jitter) / 2).await;
+        *wait = (*wait * 2).min(MAX_REDIAL);
+    }
+
+    /// Links to whichever repository of this cluster listens at `address`, and says if there was one.
+    async fn dial(self: &Arc<Self>, address: &str) -> bool {
+        match handshake::ask(&self.host, address, &Question::Link(self.me)).await {
+            Ok((Verdict::Linked(peer), framed)) if peer.cluster == self.me.cluster => {
+                let peers = self.clone();
+                tokio::spawn(async move { peers.run_link(framed, peer, true).await });
+                return true;
+            }
+            Ok((Verdict::Removed, _)) => self.responder().iter().for_each(|responder| responder.removed()),
+            Ok((verdict, _)) => tracing::debug!(address, "no link: {verdict:?}"),
+            Err(error) => tracing::debug!(address, "no link: {error}"),
+        }
+        false
+    }
+}

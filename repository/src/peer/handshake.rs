@@ -1,0 +1,105 @@
+//! How a connection between repositories begins: one question and one answer. After `Link` and
+//! `Linked` it becomes a link; any other exchange ends it.
+
+use std::io;
+
+use bytes::BytesMut;
+use restante_protocol::frame::{self, GREETING_BYTES, Kind};
+use restante_protocol::{Failure, Name};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use uuid::Uuid;
+
+use crate::host::{BoxStream, Host};
+use crate::ids::RepositoryId;
+use crate::limits::PEER_HANDSHAKE_TIME;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Introduction {
+    pub cluster: Uuid,
+    pub repository: RepositoryId,
+    /// Differs with each start of the process.
+    pub boot: u64,
+}
+
+/// What a repository says about itself. It may change with each start.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Profile {
+    pub name: Name,
+    pub address: String,
+    pub client_address: String,
+    pub zone: Option<Name>,
+    pub replay_only: bool,
+    pub version: String,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) enum Question {
+    Link(Introduction),
+    /// `incarnation` is made with the data directory, so that asking twice joins once.
+    Join {
+        incarnation: Uuid,
+        profile: Profile,
+    },
+    WhichCluster,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) enum Verdict {
+    Linked(Introduction),
+    Joined {
+        cluster: Uuid,
+        repository: RepositoryId,
+    },
+    /// Answers `WhichCluster`, and any question that was meant for another cluster or came too early.
+    Cluster(Option<Uuid>),
+    /// The asker has been removed from the cluster.
+    Removed,
+    Failed(Failure),
+}
+
+/// A stream of frames, with what has been read beyond the last one.
+pub(crate) struct Framed {
+    pub(super) stream: BoxStream,
+    pub(super) buffer: BytesMut,
+}
+
+impl Framed {
+    pub fn new(stream: BoxStream) -> Self {
+        Self { stream, buffer: BytesMut::new() }
+    }
+
+    pub async fn read<T: DeserializeOwned>(&mut self) -> io::Result<T> {
+        loop {
+            if let Some(message) = frame::decode(&mut self.buffer).map_err(io::Error::other)? {
+                return Ok(message);
+            }
+            if self.stream.read_buf(&mut self.buffer).await? == 0 {
+                return Err(io::ErrorKind::UnexpectedEof.into());
+            }
+        }
+    }
+
+    pub async fn write<T: Serialize>(&mut self, message: &T) -> io::Result<()> {
+        let mut bytes = Vec::new();
+        frame::encode(message, &mut bytes).map_err(io::Error::other)?;
+        self.stream.write_all(&bytes).await?;
+        self.stream.flush().await
+    }
+}
+
+/// Connects to `address` and asks.
+pub(crate) async fn ask(host: &Host, address: &str, question: &Question) -> io::Result<(Verdict, Framed)> {
+    let exchange = async {
+        let mut framed = Framed::new(host.network.connect(address).await?);
+        framed.stream.write_all(&frame::greeting(Kind::Peer)).await?;
+        framed.stream.flush().await?;
+        let mut greeting = [0; GREETING_BYTES];
+        framed.stream.read_exact(&mut greeting).await?;
+        frame::negotiate(&greeting).map_err(io::Error::other)?;
+        framed.write(question).await?;
+        Ok((framed.read().await?, framed))
+    };
+    tokio::time::timeout(PEER_HANDSHAKE_TIME, exchange).await?
+}

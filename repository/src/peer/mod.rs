@@ -1,0 +1,183 @@
+//! Links between repositories: one per pair, carrying the requests of every group.
+//!
+//! Liveness belongs to the pair, not to a group: a repository is up exactly while its link is, and
+//! a link ends when it breaks or stays silent. So an idle topic sends nothing. Requests are opaque
+//! bytes here, and arrive in the order sent within their lane.
+
+mod clocks;
+mod dial;
+pub(crate) mod handshake;
+mod lanes;
+mod link;
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, OnceLock, Weak};
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::future::BoxFuture;
+use parking_lot::Mutex;
+use restante_protocol::Timestamp;
+use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
+use uuid::Uuid;
+
+use self::handshake::{Framed, Introduction};
+pub(crate) use self::lanes::Lane;
+use self::link::Link;
+pub(crate) use self::link::{Answer, LinkDown};
+use crate::host::Host;
+use crate::ids::RepositoryId;
+
+/// Answers the requests that arrive on links.
+pub(crate) trait Responder: Send + Sync {
+    /// The future is polled once before the next request is read, so whatever it does before it
+    /// first waits happens in the order of arrival.
+    fn respond(self: Arc<Self>, from: RepositoryId, request: Bytes) -> BoxFuture<'static, Bytes>;
+
+    /// A peer says that this repository is no longer part of the cluster.
+    fn removed(&self);
+}
+
+/// This repository's links to all others.
+pub(crate) struct Peers {
+    host: Host,
+    me: Introduction,
+    links: Mutex<BTreeMap<RepositoryId, Arc<Link>>>,
+    /// Where to dial each repository. An entry has a task that dials it.
+    addresses: Mutex<BTreeMap<RepositoryId, String>>,
+    changes: watch::Sender<()>,
+    responder: OnceLock<Weak<dyn Responder>>,
+    stop: CancellationToken,
+}
+
+impl Peers {
+    pub fn new(host: Host, cluster: Uuid, repository: RepositoryId) -> Arc<Self> {
+        let me = Introduction { cluster, repository, boot: host.random() };
+        Arc::new(Self {
+            host,
+            me,
+            links: Mutex::default(),
+            addresses: Mutex::default(),
+            changes: watch::Sender::new(()),
+            responder: OnceLock::new(),
+            stop: CancellationToken::new(),
+        })
+    }
+
+    pub fn respond_with(&self, responder: Weak<dyn Responder>) {
+        self.responder.get_or_init(|| responder);
+    }
+
+    fn responder(&self) -> Option<Arc<dyn Responder>> {
+        self.responder.get()?.upgrade()
+    }
+
+    pub fn me(&self) -> RepositoryId {
+        self.me.repository
+    }
+
+    pub fn introduction(&self) -> Introduction {
+        self.me
+    }
+
+    /// Ends every link, and dials no more.
+    pub fn close(&self) {
+        self.stop.cancel();
+    }
+
+    fn link(&self, peer: RepositoryId) -> Option<Arc<Link>> {
+        self.links.lock().get(&peer).cloned()
+    }
+
+    pub fn is_up(&self, repository: RepositoryId) -> bool {
+        repository == self.me() || self.links.lock().contains_key(&repository)
+    }
+
+    /// How long `repository` has been up without a break. `None` if it is down or about to stop.
+    pub fn steady_for(&self, repository: RepositoryId) -> Option<Duration> {
+        if repository == self.me() {
+            return Some(Duration::MAX);
+        }
+        self.link(repository)?.steady_for()
+    }
+
+    /// The peers that are up, each with a number that changes when its link does.
+    pub fn up(&self) -> BTreeMap<RepositoryId, u64> {
+        self.links.lock().iter().map(|(peer, link)| (*peer, link.serial)).collect()
+    }
+
+    /// Fires when a link begins or ends.
+    pub fn changes(&self) -> watch::Receiver<()> {
+        self.changes.subscribe()
+    }
+
+    /// Waits until `repository` is up.
+    pub async fn until_up(&self, repository: RepositoryId) {
+        self.changes().wait_for(|()| self.is_up(repository)).await.ok();
+    }
+
+    /// The longest round trip to any of `repositories`.
+    pub fn round_trip(&self, repositories: impl IntoIterator<Item = RepositoryId>) -> Duration {
+        let links = repositories.into_iter().filter_map(|peer| self.link(peer));
+        links.map(|link| link.round_trip()).max().unwrap_or_default()
+    }
+
+    /// The time to stamp commands with: this repository's, unless the others outvote it.
+    pub fn now(&self) -> Timestamp {
+        let others = self.links.lock().values().filter_map(|link| link.clock()).collect();
+        clocks::agreed(self.host.clock.now(), others)
+    }
+
+    /// Queues a request, waiting only for room. An error means that nothing was sent.
+    pub async fn send(&self, to: RepositoryId, lane: Lane, request: Bytes) -> Result<Answer, LinkDown> {
+        self.link(to).ok_or(LinkDown)?.send(lane, request).await
+    }
+
+    /// Tells every peer not to hand leadership to this repository.
+    pub fn announce_stop(&self) {
+        self.links.lock().values().for_each(|link| link.announce_stop());
+    }
+
+    /// Runs a link whose handshake is done, until it ends.
+    pub async fn run_link(&self, framed: Framed, peer: Introduction, dialled: bool) {
+        // When both ends dial at once, both keep the link that the lower id dialled.
+        let preferred = dialled == (self.me() < peer.repository);
+        let (link, queues) = Link::new(peer, self.host.random(), preferred, self.stop.child_token());
+        {
+            let mut links = self.links.lock();
+            if let Some(old) = links.get(&peer.repository) {
+                if old.peer.boot == peer.boot && old.preferred && !preferred {
+                    return;
+                }
+                old.close();
+            }
+            links.insert(peer.repository, link.clone());
+        }
+        self.changes.send_replace(());
+        let _registered = Registered { peers: self, link: &link };
+        let why = link.run(framed, queues, self).await;
+        tracing::debug!(peer = peer.repository.0, "a link ended: {why}");
+    }
+}
+
+/// Takes a link out of the table, also if its task is dropped.
+struct Registered<'a> {
+    peers: &'a Peers,
+    link: &'a Arc<Link>,
+}
+
+impl Drop for Registered<'_> {
+    fn drop(&mut self) {
+        self.peers.links.lock().retain(|_, link| !Arc::ptr_eq(link, self.link));
+        self.link.close();
+        self.peers.changes.send_replace(());
+    }
+}
+
+/// The first byte of a request: which part of the repository it is for.
+#[derive(Clone, Copy, Debug, serde::Serialize, serde::Deserialize)]
+pub(crate) enum Service {
+    Consensus,
+    Cluster,
+}
