@@ -56,6 +56,8 @@ pub(crate) const INDEX_OPEN_FILES: usize = 64;
 
 // Retention
 
+/// The least time between rounds of trims. Each trim is a write, and visits every subscription.
+pub(crate) const RETENTION_PAUSE: std::time::Duration = std::time::Duration::from_secs(1);
 /// Subscriptions that planning looks at while apply waits.
 pub(crate) const RETENTION_PAGE_ROWS: usize = 1024;
 /// Bytes of events that planning reads at once, to see their subjects.

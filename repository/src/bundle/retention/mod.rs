@@ -19,7 +19,7 @@ use restante_protocol::{Code, Failure, Name, Timestamp};
 
 use self::owed::Owed;
 use crate::index::{Location, TopicIndex};
-use crate::limits::RETENTION_PAGE_ROWS;
+use crate::limits::{RETENTION_PAGE_ROWS, RETENTION_PAUSE};
 use crate::topic::{Command, Subscription, Topic, Trim};
 
 /// What planning needs from a member.
@@ -36,9 +36,11 @@ pub(crate) trait Source: Sync {
 
 /// What one member remembers between calls. Losing it costs only work.
 #[derive(Default)]
-pub(crate) struct Planner {
+pub(crate) struct Retention {
     round: Option<Round>,
     owed: Owed,
+    /// Whether the last call may have left something for the next round.
+    is_unsure: bool,
 }
 
 struct Round {
@@ -63,22 +65,26 @@ impl Round {
     }
 }
 
-impl Planner {
-    /// The next trim, if any. Call it again once that is applied. When it has none, pause, and start
-    /// another round if anything was applied since the last one began, or when [`due`] says.
+impl Retention {
+    /// The next trim, if any. Call it again once that is applied, and otherwise after activity and
+    /// when [`Retention::due`] says.
     pub async fn plan(&mut self, member: &impl Source) -> Result<Option<Command>, Failure> {
         let (first, end) = member.state(|topic| (topic.first_seq(), topic.last_seq() + 1));
+        let is_resumed = self.round.is_some();
         let mut round = self.round.take().unwrap_or(Round { end, step: Step::Acked, tried_at: None });
         // A step whose trims are refused must not hold up the next.
         if round.tried_at == Some(first) {
             round.next_step();
         }
+        self.is_unsure = true;
+        let mut is_sure = !is_resumed;
         loop {
             let (trim, is_finished) = match round.step {
                 Step::Acked => self.acked(member, round.end).await?,
                 Step::Lossy => trim_to(member, lossy::floor(member).await?.min(round.end), None).await?,
-                Step::Done => return Ok(None),
+                Step::Done => break,
             };
+            is_sure &= is_finished;
             round.tried_at = Some(first);
             if is_finished || trim.is_none() {
                 round.next_step();
@@ -88,6 +94,19 @@ impl Planner {
                 return Ok(Some(Command::Trim(trim)));
             }
         }
+        self.is_unsure = !is_sure;
+        Ok(None)
+    }
+
+    /// When to plan again although nothing happens: when age next drops something, or soon if the
+    /// last call was not the last word. It is never at once, or a steady flow would be trimmed a
+    /// batch at a time.
+    pub async fn due(&self, member: &impl Source) -> Option<Timestamp> {
+        let soon = member.now().plus(RETENTION_PAUSE);
+        if self.is_unsure {
+            return Some(soon);
+        }
+        lossy::next_expiry(member).await.map_or(Some(soon), |expiry| expiry.map(|expiry| expiry.max(soon)))
     }
 
     /// A trim of what nobody is owed, and whether it goes as far as it can.
@@ -100,11 +119,6 @@ impl Planner {
         let (trim, is_whole) = trim_to(member, clear.end, Some(clear.version)).await?;
         Ok((trim, is_whole && clear.is_final))
     }
-}
-
-/// When age next drops something. If that cannot be told, it is now, and planning says why.
-pub(crate) async fn due(member: &impl Source) -> Option<Timestamp> {
-    lossy::next_expiry(member).await.unwrap_or_else(|_| Some(member.now()))
 }
 
 /// A trim toward `first_seq`, which dead letters may cut short, and whether no further one follows.

@@ -51,14 +51,14 @@ fn name(text: &str) -> Name {
 }
 
 impl Member {
-    async fn new(settings: Vec<TopicSetting>) -> (Self, Planner) {
+    async fn new(settings: Vec<TopicSetting>) -> (Self, Retention) {
         let index = Indexes::in_memory().topic(MemberId(1)).await.unwrap();
         let now = Timestamp::default().plus(MINUTE * 1000);
         let mut member = Self { topic: Topic::default(), index, runs: Vec::new(), now, looks: 0.into() };
         let claim = Claim { instance: uuid::Uuid::nil(), attempt: 1, epoch: 0 };
         member.apply(Command::Found { generation: 1, rules: RULES, settings });
         member.apply(Command::OpenPublisher { publisher: PublisherKey::Named(name("p")), claim });
-        (member, Planner::default())
+        (member, Retention::default())
     }
 
     fn apply(&mut self, command: Command) -> Outcome {
@@ -109,9 +109,9 @@ impl Member {
     }
 
     /// Runs one round, and returns the first event that is left.
-    async fn round(&mut self, planner: &mut Planner) -> u64 {
+    async fn round(&mut self, retention: &mut Retention) -> u64 {
         for _ in 0..100 {
-            let Some(trim) = planner.plan(self).await.unwrap() else { return self.topic.first_seq() };
+            let Some(trim) = retention.plan(self).await.unwrap() else { return self.topic.first_seq() };
             self.apply(trim);
             self.index.trim(self.topic.first_seq()).await.unwrap();
         }
@@ -122,39 +122,39 @@ impl Member {
 #[tokio::test]
 async fn nothing_is_dropped_by_default_or_until_acked_without_subscriptions() {
     for settings in [vec![], vec![TopicSetting::UntilAcked(true)]] {
-        let (mut member, mut planner) = Member::new(settings).await;
+        let (mut member, mut retention) = Member::new(settings).await;
         member.publish(&["a"], 10);
-        assert_eq!((member.round(&mut planner).await, due(&member).await), (1, None));
+        assert_eq!((member.round(&mut retention).await, retention.due(&member).await), (1, None));
     }
 }
 
 #[tokio::test]
 async fn age_drops_exactly_when_due_and_down_to_nothing() {
-    let (mut member, mut planner) = Member::new(vec![TopicSetting::MaxAge(Some(MINUTE * 10))]).await;
+    let (mut member, mut retention) = Member::new(vec![TopicSetting::MaxAge(Some(MINUTE * 10))]).await;
     for _ in 0..2 {
         member.publish(&["a", "b"], 10);
         member.now = member.now.plus(MINUTE);
     }
     for first in [1, 3] {
-        assert_eq!(member.round(&mut planner).await, first);
-        let expiry = due(&member).await.unwrap();
-        member.now = expiry.minus(Duration::from_micros(1));
-        assert_eq!(member.round(&mut planner).await, first);
-        member.now = expiry;
-        assert_eq!(member.round(&mut planner).await, first + 2);
+        assert_eq!(member.round(&mut retention).await, first);
+        let due = retention.due(&member).await.unwrap();
+        member.now = due.minus(Duration::from_micros(1));
+        assert_eq!(member.round(&mut retention).await, first);
+        member.now = due;
+        assert_eq!(member.round(&mut retention).await, first + 2);
     }
-    assert_eq!((member.round(&mut planner).await, member.topic.bytes()), (5, 0));
-    assert_eq!(due(&member).await, None);
+    assert_eq!((member.round(&mut retention).await, member.topic.bytes()), (5, 0));
+    assert_eq!(retention.due(&member).await, None);
 }
 
 #[tokio::test]
 async fn size_keeps_as_many_events_as_fit_even_within_a_batch() {
     // An event takes 102 bytes, and a batch 6 more.
     for max_bytes in 1..1300 {
-        let (mut member, mut planner) = Member::new(vec![TopicSetting::MaxBytes(Some(max_bytes))]).await;
+        let (mut member, mut retention) = Member::new(vec![TopicSetting::MaxBytes(Some(max_bytes))]).await;
         for _ in 0..3 {
             member.publish(&[""; 4], 100);
-            member.round(&mut planner).await;
+            member.round(&mut retention).await;
         }
         let size = |events: u64| events * 102 + events.div_ceil(4) * 6;
         let kept = (0..=12).rfind(|&events| size(events) <= max_bytes).unwrap();
@@ -168,7 +168,7 @@ async fn until_acked_stops_at_the_oldest_event_that_is_matched_and_owed() {
     const FILTERS: [&[&str]; 7] = [&[], &["a"], &["a"], &["a/#", "c"], &["+"], &["x"], &["#"]];
     for seed in 0..60 {
         let mut random = fastrand::Rng::with_seed(seed);
-        let (mut member, mut planner) = Member::new(vec![TopicSetting::UntilAcked(true)]).await;
+        let (mut member, mut retention) = Member::new(vec![TopicSetting::UntilAcked(true)]).await;
         for _ in 0..150 {
             let (text, last) = (format!("s{}", random.u8(..3)), member.topic.last_seq());
             let (seq, exists) =
@@ -195,7 +195,7 @@ async fn until_acked_stops_at_the_oldest_event_that_is_matched_and_owed() {
                 events.find(|(seq, event)| *seq >= topic.first_seq() && is_owed(*seq, event.subject));
             let expected = oldest.map_or(topic.last_seq() + 1, |(seq, _)| seq);
             if random.bool() {
-                assert_eq!(member.round(&mut planner).await, expected, "seed {seed}");
+                assert_eq!(member.round(&mut retention).await, expected, "seed {seed}");
             }
         }
     }
@@ -203,48 +203,49 @@ async fn until_acked_stops_at_the_oldest_event_that_is_matched_and_owed() {
 
 #[tokio::test]
 async fn absent_subscriptions_that_match_nothing_hold_nothing_and_cost_little() {
-    let (mut member, mut planner) = Member::new(vec![TopicSetting::UntilAcked(true)]).await;
+    let (mut member, mut retention) = Member::new(vec![TopicSetting::UntilAcked(true)]).await;
     for device in 0..5000 {
         member.subscribe(&format!("d{device}"), &[&format!("fleet/{device}")]);
     }
     let batches = 3 * RETENTION_READS as u64;
     (0..batches).for_each(|_| member.publish(&["other"], 0));
     member.publish(&["other", "fleet/4321", "other"], 0);
-    assert_eq!(member.round(&mut planner).await, batches + 2);
+    assert_eq!(member.round(&mut retention).await, batches + 2);
     assert!(member.looks.swap(0, Relaxed) < batches as usize + 100);
 
-    assert_eq!(member.round(&mut planner).await, batches + 2);
+    assert_eq!(member.round(&mut retention).await, batches + 2);
     assert!(member.looks.load(Relaxed) < 10);
     member.ack("d4321", batches + 2..batches + 3);
-    assert_eq!(member.round(&mut planner).await, batches + 4);
+    assert_eq!(member.round(&mut retention).await, batches + 4);
 }
 
 #[tokio::test]
-async fn a_round_ends_under_a_steady_flow() {
-    let (mut member, mut planner) = Member::new(vec![TopicSetting::MaxBytes(Some(1))]).await;
+async fn a_round_ends_under_a_steady_flow_and_says_that_more_is_due() {
+    let (mut member, mut retention) = Member::new(vec![TopicSetting::MaxBytes(Some(1))]).await;
     member.publish(&["a"], 0);
-    let trim = planner.plan(&member).await.unwrap().unwrap();
+    let trim = retention.plan(&member).await.unwrap().unwrap();
     member.apply(trim);
     member.publish(&["a"], 0);
-    assert!(planner.plan(&member).await.unwrap().is_none());
-    assert_eq!(member.round(&mut planner).await, 3);
+    assert!(retention.plan(&member).await.unwrap().is_none());
+    assert_eq!(retention.due(&member).await, Some(member.now.plus(RETENTION_PAUSE)));
+    assert_eq!(member.round(&mut retention).await, 3);
 }
 
 #[tokio::test]
 async fn refused_trims_of_acked_events_do_not_stop_the_lossy_limits() {
-    let (mut member, mut planner) =
+    let (mut member, mut retention) =
         Member::new(vec![TopicSetting::UntilAcked(true), TopicSetting::MaxBytes(Some(1))]).await;
     member.subscribe("s", &["x"]);
     (0..2 * RETENTION_READS).for_each(|_| member.publish(&["a"], 0));
     for is_acked in [true, false] {
-        let planned = planner.plan(&member).await.unwrap();
+        let planned = retention.plan(&member).await.unwrap();
         assert!(matches!(planned, Some(Command::Trim(trim)) if trim.acked.is_some() == is_acked));
     }
 }
 
 #[tokio::test]
 async fn many_dead_letters_are_kept_over_several_trims() {
-    let (mut member, mut planner) = Member::new(vec![TopicSetting::UntilAcked(true)]).await;
+    let (mut member, mut retention) = Member::new(vec![TopicSetting::UntilAcked(true)]).await;
     let end = 3 * TRIM_KEPT_EVENTS as u64 + 1;
     member.publish(&["a"; 3 * TRIM_KEPT_EVENTS], 1);
     for (text, dead) in [("late", 1000..end - 5), ("small", 3..2000)] {
@@ -253,7 +254,7 @@ async fn many_dead_letters_are_kept_over_several_trims() {
         member.ack(text, 1..dead.start);
         member.ack(text, dead.end..end);
     }
-    assert_eq!(member.round(&mut planner).await, end);
+    assert_eq!(member.round(&mut retention).await, end);
     assert!(
         (1..end).all(
             |seq| member.topic.kept(seq).map(|run| run.seq) == (3..end - 5).contains(&seq).then_some(seq)
@@ -263,17 +264,17 @@ async fn many_dead_letters_are_kept_over_several_trims() {
 
 #[tokio::test]
 async fn at_the_cap_dead_letters_hold_until_acked_back_but_not_a_lossy_limit() {
-    let (mut member, mut planner) = Member::new(vec![TopicSetting::UntilAcked(true)]).await;
+    let (mut member, mut retention) = Member::new(vec![TopicSetting::UntilAcked(true)]).await;
     member.subscribe("s", &[]);
     (0..18).for_each(|_| member.publish(&["a"], MAX_PAYLOAD_BYTES));
     member.publish(&["a"], 1);
     member.bury("s", 1..20);
-    assert_eq!(member.round(&mut planner).await, 16);
+    assert_eq!(member.round(&mut retention).await, 16);
     member.ack("s", 1..2);
-    assert_eq!(member.round(&mut planner).await, 17);
+    assert_eq!(member.round(&mut retention).await, 17);
 
     member.apply(Command::Edit { settings: vec![TopicSetting::MaxBytes(Some(1))] });
-    assert_eq!(member.round(&mut planner).await, 20);
+    assert_eq!(member.round(&mut retention).await, 20);
     let kept: Vec<_> = (1..20).filter(|&seq| member.topic.kept(seq).is_some()).collect();
     assert_eq!(kept, (2..=16).chain([19]).collect::<Vec<_>>());
 }
