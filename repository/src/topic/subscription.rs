@@ -152,10 +152,7 @@ impl Subscription {
                 Verdict::Taken if attempt > old.count => {
                     self.attempts.insert(seqs, Attempts { count, open: true, ..old });
                 }
-                Verdict::Released if old.open && attempt == old.count => {
-                    self.attempts
-                        .insert(seqs, Attempts { count: count.saturating_sub(1), open: false, ..old });
-                }
+                Verdict::Released if old.open && attempt == old.count => self.release(seqs, old),
                 Verdict::Failed(delay) if attempt >= old.count => {
                     self.fail(seqs, Attempts { count, ..old }, delay, now);
                 }
@@ -177,6 +174,15 @@ impl Subscription {
     fn owed_attempts(&self, seqs: &Range<u64>) -> Vec<(Range<u64>, Attempts)> {
         let parts = self.owed(seqs).flat_map(|owed| pieces(&self.attempts, owed));
         parts.map(|(seqs, attempts)| (seqs, attempts.copied().unwrap_or_default())).collect()
+    }
+
+    fn release(&mut self, seqs: Range<u64>, open: Attempts) {
+        let before = Attempts { count: open.count.saturating_sub(1), open: false, ..open };
+        if before == Attempts::default() {
+            self.attempts.remove(seqs);
+        } else {
+            self.attempts.insert(seqs, before);
+        }
     }
 
     fn fail(&mut self, seqs: Range<u64>, attempts: Attempts, delay: Duration, now: Timestamp) {
