@@ -83,6 +83,37 @@ pub(crate) const MAX_EXPIRED_PER_COMMAND: usize = 256;
 /// Bytes of dead letters that a topic keeps past retention. They are part of every checkpoint.
 pub(crate) const MAX_KEPT_BYTES: u64 = 16 * MIB as u64;
 
+/// Unanswered bytes of one publisher: enough to keep the disk busy during a commit.
+pub(crate) const PUBLISH_WINDOW_BYTES: usize = 4 * MIB;
+/// The size at which a delivery is closed. It may pass this by one batch.
+pub(crate) const DELIVERY_BYTES: usize = 256 * KIB;
+/// Runs and gaps in one delivery. With the largest batch, they still fit in a frame.
+pub(crate) const MAX_DELIVERY_ITEMS: usize = 1024;
+/// Reads of the log for one delivery, so that scattered events begin to arrive soon.
+pub(crate) const MAX_DELIVERY_READS: usize = 64;
+/// Ranges that a session looks ahead at a time, which bounds how long it holds the topic's state.
+pub(crate) const MAX_SCAN_RANGES: usize = 4096;
+/// Recent matches remembered for a filtered session. One that falls further behind uses the index.
+pub(crate) const MAX_TAIL_HITS: usize = 1024;
+/// Unanswered commands of one subscriber: its ACKs, and as many of the session's own.
+pub(crate) const MAX_SESSION_COMMANDS: usize = 2 * restante_protocol::limits::MAX_SETTLES_IN_FLIGHT;
+/// How long an open waits for the last commands of the session that it replaces.
+pub(crate) const HANDOVER_WAIT: Duration = Duration::from_secs(2);
+/// How long a shared subscription leaves events alone that a reconnecting consumer may still hold.
+pub(crate) const RECONNECT_GRACE: Duration = Duration::from_secs(1);
+/// How long a shared consumer may sit on prefetched events while another has nothing to do.
+pub(crate) const REBALANCE_AFTER: Duration = Duration::from_millis(250);
+/// The least time that a shared consumer has to answer a recall.
+pub(crate) const RECALL_GRACE: Duration = Duration::from_secs(1);
+/// How often idle filtered sessions are checked for a position that retention is closing in on.
+pub(crate) const POSITION_SWEEP_INTERVAL: Duration = Duration::from_secs(1);
+/// How long a stale read tries to reach a majority before it serves what is there.
+pub(crate) const STALE_BARRIER_WAIT: Duration = Duration::from_secs(1);
+/// The time that one delivery of a capped replay covers.
+pub(crate) const PACE_STEP: Duration = Duration::from_millis(20);
+/// The most lost time that a capped replay makes up for.
+pub(crate) const PACE_SLACK: Duration = Duration::from_millis(100);
+
 // Gateway
 
 /// Connections of clients and of relays. An idle one takes some tens of kilobytes.

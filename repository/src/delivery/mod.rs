@@ -1,3 +1,116 @@
-//! Sessions: publishers, subscribers and reads.
+//! Sessions, and the calls that a member of a topic answers.
+//!
+//! A session is one task on one [`Channel`]. What it must remember across a crash it proposes to
+//! the topic. What is in flight it keeps to itself, as ranges of numbers and never as events: it
+//! reads events only once it has both the client's credit and room on the connection.
 
+mod calls;
 pub(crate) mod channel;
+mod credit;
+mod fetch;
+mod finder;
+mod pace;
+mod position;
+mod publisher;
+mod queue;
+mod read;
+mod registry;
+mod subscriber;
+mod tail;
+
+use std::sync::Arc;
+
+use restante_protocol::wire::{Request, Response};
+use restante_protocol::{Code, Failure};
+
+use self::channel::{Channel, Gone};
+use self::registry::{MemberKey, Registry};
+use crate::bundle::Member;
+use crate::ids::RepositoryId;
+use crate::topic::Outcome;
+
+/// What the sessions of one repository have in common.
+#[derive(Default)]
+pub(crate) struct Delivery {
+    tails: Registry<MemberKey, tail::Tail>,
+    subscribers: subscriber::Subscribers,
+}
+
+pub(crate) enum Served {
+    Done,
+    /// The request is for a shared subscription, and this other repository leads the topic.
+    AtLeader(RepositoryId, Request),
+}
+
+/// Why a session or call ends with no answer of its own.
+enum Stop {
+    Failed(Failure),
+    /// The client is gone, or has abandoned the channel.
+    Gone,
+    NotLeader(RepositoryId),
+}
+
+impl From<Failure> for Stop {
+    fn from(failure: Failure) -> Self {
+        Self::Failed(failure)
+    }
+}
+
+impl From<Gone> for Stop {
+    fn from(Gone: Gone) -> Self {
+        Self::Gone
+    }
+}
+
+impl Delivery {
+    /// Runs a session or answers a call, to the channel's end.
+    pub async fn serve(&self, member: Arc<Member>, request: Request, channel: &mut Channel) -> Served {
+        // Boxed, so that each kind of session takes only its own memory.
+        let result = match &request {
+            Request::Topic(_, call) => Box::pin(calls::answer(self, &member, call, &channel.responses)).await,
+            Request::OpenPublisher(open) => Box::pin(publisher::run(&member, open, channel)).await,
+            Request::Subscribe(open) => Box::pin(subscriber::run(self, &member, open, channel)).await,
+            Request::Read(open) => Box::pin(read::run(self, &member, open, channel)).await,
+            _ => Err(Code::Protocol.because("this request cannot open a channel").into()),
+        };
+        let last = match result {
+            Err(Stop::NotLeader(leader)) => return Served::AtLeader(leader, request),
+            Err(Stop::Failed(failure)) => Some(Response::Failed(failure)),
+            Err(Stop::Gone) => None,
+            Ok(last) => last,
+        };
+        // A client that does not read must not keep the member loaded, or intake memory taken.
+        drop(member);
+        channel.requests.close();
+        while channel.requests.try_recv().is_ok() {}
+        if let Some(last) = last {
+            channel.responses.send(last).await.ok();
+        }
+        Served::Done
+    }
+}
+
+/// How a session or call ends: with the channel's last response, unless it has sent that itself.
+type Ending = Result<Option<Response>, Stop>;
+
+/// Tells a client that its claim lost.
+async fn held(channel: &Channel, epoch: u64) -> Ending {
+    channel.responses.send(Response::Held { epoch }).await?;
+    Ok(Some(Response::Closed))
+}
+
+/// The failure for an outcome that is not the one hoped for.
+fn refusal(outcome: Outcome) -> Failure {
+    match outcome {
+        Outcome::Failed(failure) => failure,
+        other => Code::Unknown.because(format!("the leader gave an unexpected answer: {other:?}")),
+    }
+}
+
+fn misplaced(session: &str) -> Failure {
+    Code::Protocol.because(format!("this request does not belong on the channel of a {session}"))
+}
+
+fn index_failure(error: std::io::Error) -> Failure {
+    Code::Storage.because(format!("the repository cannot read its index: {error}"))
+}

@@ -1,0 +1,180 @@
+//! The calls that a member of a topic answers. Each sees every write that was confirmed before it.
+
+use std::sync::Arc;
+
+use restante_protocol::call::{Reply, TopicCall};
+use restante_protocol::limits::{MAX_PAGE_ROWS, MAX_SETTLE_RANGES};
+use restante_protocol::wire::{DeadLetter, Item, Response, Seqs};
+use restante_protocol::{Code, Failure, Name, TopicInfo};
+
+use super::channel::Responses;
+use super::fetch::{Pick, fetch};
+use super::finder::Finder;
+use super::{Delivery, Ending, position};
+use crate::bundle::Member;
+use crate::limits::DELIVERY_BYTES;
+use crate::topic::{Command, Outcome, PublisherKey, Subscribe, Topic, check_seqs, kept_size};
+
+pub(super) async fn answer(
+    delivery: &Delivery,
+    member: &Arc<Member>,
+    call: &TopicCall,
+    responses: &Responses,
+) -> Ending {
+    let outcome = match command(delivery, member, call.clone()).await? {
+        Some(command) => member.propose(command).await?.into_result()?,
+        None => member.barrier().await.map(|()| Outcome::Done)?,
+    };
+    // A page may be large, so it is made only when the connection has room for it.
+    let slot = responses.reserve(DELIVERY_BYTES).await?;
+    let response = match call {
+        TopicCall::ListDead { name, after } => Response::Dead(list_dead(member, name, *after).await?),
+        TopicCall::Info | TopicCall::Edit { .. } => {
+            Response::Reply(Reply::Topic(Box::new(topic_info(member))))
+        }
+        _ => Response::Reply(member.state(|topic| reply(topic, call, &outcome))?),
+    };
+    slot.send(response, DELIVERY_BYTES);
+    Ok(None)
+}
+
+/// What the call changes, if anything.
+async fn command(
+    delivery: &Delivery,
+    member: &Arc<Member>,
+    call: TopicCall,
+) -> Result<Option<Command>, Failure> {
+    Ok(Some(match call {
+        TopicCall::Edit { settings } => Command::Edit { settings },
+        TopicCall::RemovePublisher { name } => {
+            Command::RemovePublisher { publisher: PublisherKey::Named(name), epoch: None }
+        }
+        TopicCall::AddSubscription { name, from, settings } => {
+            let create_from = Some(position::for_command(member, from).await?);
+            Command::Subscribe(Subscribe { name, create_from, settings, claim: None })
+        }
+        TopicCall::EditSubscription { name, settings } => Command::EditSubscription { name, settings },
+        TopicCall::Seek { name, to } => Command::Seek { name, to: position::for_command(member, to).await? },
+        TopicCall::RemoveSubscription { name } => Command::RemoveSubscription { name },
+        TopicCall::Ack { name, seqs } => Command::Ack { name, seqs: limited(seqs)? },
+        TopicCall::Nak { name, seqs, delay } => {
+            Command::Nak { seqs: matching(delivery, member, &name, limited(seqs)?).await?, name, delay }
+        }
+        TopicCall::RetryDead { name, seqs } => {
+            Command::RetryDead { name, seqs: seqs.map(limited).transpose()? }
+        }
+        TopicCall::Info
+        | TopicCall::ListPublishers { .. }
+        | TopicCall::Publisher { .. }
+        | TopicCall::ListSubscriptions { .. }
+        | TopicCall::Subscription { .. }
+        | TopicCall::ListDead { .. } => return Ok(None),
+    }))
+}
+
+fn reply(topic: &Topic, call: &TopicCall, outcome: &Outcome) -> Result<Reply, Failure> {
+    Ok(match (call, outcome) {
+        (TopicCall::ListPublishers { after }, _) => {
+            Reply::Publishers(topic.publishers_after(after.as_ref()).take(MAX_PAGE_ROWS).collect())
+        }
+        (TopicCall::Publisher { name }, _) => Reply::Publishers(vec![topic.publisher(name)?]),
+        (TopicCall::ListSubscriptions { after }, _) => {
+            let rows = topic.subscriptions_after(after.as_ref()).take(MAX_PAGE_ROWS);
+            Reply::Subscriptions(rows.map(|(name, row)| row.info(name, topic.last_seq())).collect())
+        }
+        (
+            TopicCall::AddSubscription { name, .. }
+            | TopicCall::Subscription { name }
+            | TopicCall::EditSubscription { name, .. }
+            | TopicCall::Seek { name, .. },
+            _,
+        ) => Reply::Subscription {
+            info: Box::new(topic.subscription(name)?.info(name, topic.last_seq())),
+            created: matches!(outcome, Outcome::Subscribed { created: true, .. }),
+        },
+        (_, Outcome::Count(count)) => Reply::Count(*count),
+        _ => Reply::Done,
+    })
+}
+
+fn topic_info(member: &Member) -> TopicInfo {
+    let mut info = TopicInfo::default();
+    info.listing = member.listing();
+    member.state(|topic| {
+        info.generation = topic.generation();
+        info.settings = topic.settings().clone();
+        info.first_seq = topic.first_seq();
+        info.last_seq = topic.last_seq();
+        info.bytes = topic.bytes();
+        info.publishers = topic.publisher_count();
+        info.subscriptions = topic.subscription_count();
+    });
+    info
+}
+
+fn limited(seqs: Seqs) -> Result<Seqs, Failure> {
+    if seqs.len() > MAX_SETTLE_RANGES {
+        return Err(Code::OverLimit
+            .because(format!("one request covers at most {MAX_SETTLE_RANGES} separate ranges; split it")));
+    }
+    Ok(seqs)
+}
+
+/// The part of `seqs` that the subscription selects. A NAK must not make it receive anything else.
+async fn matching(
+    delivery: &Delivery,
+    member: &Arc<Member>,
+    name: &Name,
+    seqs: Seqs,
+) -> Result<Seqs, Failure> {
+    member.barrier().await?;
+    let filters = member.state(|topic| {
+        let row = topic.subscription(name)?;
+        check_seqs(&seqs, topic.last_seq()).map(|()| row.settings().subjects.clone())
+    })?;
+    let mut selected = Seqs::new();
+    for mut seqs in seqs {
+        let mut finder = Finder::new(delivery, member, &filters, seqs.start, Some(seqs.end - 1));
+        while !seqs.is_empty() {
+            let found = finder.find(seqs.start).await?;
+            if found.end == seqs.start {
+                finder.more().await;
+            }
+            seqs.start = found.end;
+            selected.extend(found.seqs);
+            selected = limited(selected)?;
+        }
+    }
+    Ok(selected)
+}
+
+/// A page holds either letters that are trimmed, or ones that are read from the log.
+async fn list_dead(member: &Member, name: &Name, after: u64) -> Result<Vec<DeadLetter>, Failure> {
+    loop {
+        let (mut letters, first_seq) = member.state(|topic| {
+            let letters = topic.dead_letters(topic.subscription(name)?, after).take(MAX_PAGE_ROWS);
+            Ok::<_, Failure>((letters.collect::<Vec<_>>(), topic.first_seq()))
+        })?;
+        if letters.first().is_none_or(|first| first.seq < first_seq) {
+            let mut bytes = 0;
+            letters.retain(|letter| {
+                let fits = letter.seq < first_seq && bytes < DELIVERY_BYTES as u64;
+                bytes += letter.event.as_ref().map_or(0, kept_size);
+                fits
+            });
+            return Ok(letters);
+        }
+        let picks = letters.iter().map(|letter| Pick { seqs: letter.seq..letter.seq + 1, attempt: 1 });
+        let items = fetch(member, picks.collect(), DELIVERY_BYTES).await?;
+        letters.truncate(items.len());
+        for (letter, item) in letters.iter_mut().zip(items) {
+            if let Item::Events { run, .. } = item {
+                letter.event = Some(run);
+            }
+        }
+        // Otherwise a trim came between, and an empty page would end the listing.
+        if !letters.is_empty() {
+            return Ok(letters);
+        }
+    }
+}

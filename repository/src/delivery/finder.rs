@@ -1,0 +1,94 @@
+//! Finding the numbers that a session may have to deliver, and waiting for more.
+//!
+//! Without a filter, that is every number. With one, the topic's [`Tail`] knows the recent matches
+//! and the index knows the rest, so no session reads a batch that holds nothing for it.
+
+use std::sync::Arc;
+
+use restante_protocol::wire::Seqs;
+use restante_protocol::{Code, Failure, Filter};
+use tokio::sync::watch;
+
+use super::registry::MemberKey;
+use super::tail::{Tail, Watcher};
+use super::{Delivery, index_failure};
+use crate::bundle::{Member, Progress};
+use crate::topic::Topic;
+
+/// The result of searching up to `end`, exclusive.
+pub(super) struct Found {
+    /// What matches, and what was trimmed before anybody could tell.
+    pub seqs: Seqs,
+    pub end: u64,
+}
+
+impl Found {
+    pub fn all(from: u64, end: u64) -> Self {
+        Self { seqs: (from < end).then_some(from..end).into_iter().collect(), end: end.max(from) }
+    }
+}
+
+pub(super) struct Finder {
+    member: Arc<Member>,
+    filters: Vec<Filter>,
+    end: u64,
+    progress: watch::Receiver<Progress>,
+    /// Only for a filtered session with no end. One with an end must see the topic pass it.
+    watcher: Option<Watcher>,
+}
+
+impl Finder {
+    /// A finder for `from..=to`.
+    pub fn new(
+        delivery: &Delivery,
+        member: &Arc<Member>,
+        filters: &[Filter],
+        from: u64,
+        to: Option<u64>,
+    ) -> Self {
+        let watcher = (!filters.is_empty() && to.is_none()).then(|| {
+            let tail = delivery.tails.share(MemberKey::of(member), |_| true, || Tail::start(member.clone()));
+            tail.watch(filters, from)
+        });
+        let end = to.map_or(u64::MAX, |to| to.saturating_add(1));
+        Self { member: member.clone(), filters: filters.to_vec(), end, progress: member.progress(), watcher }
+    }
+
+    /// Searches from `from`, which never falls. It ends at `from` if there is nothing more yet.
+    pub async fn find(&mut self, from: u64) -> Result<Found, Failure> {
+        if let Some(found) = self.watcher.as_ref().and_then(|watcher| watcher.found(from)) {
+            return Ok(found);
+        }
+        let end = self.end.min(self.progress.borrow_and_update().last_seq + 1);
+        if self.filters.is_empty() || end <= from {
+            return Ok(Found::all(from, end));
+        }
+        let matches = self.member.index().matching(&self.filters, from..end).await;
+        // The index passes in silence over events that it lacks, and may lose some during the search:
+        // to a trim, or to a snapshot whose trim this member has yet to apply.
+        let oldest = self.member.index().locate(from..from + 1, 1).await.map_err(index_failure)?;
+        let first_seq = self.member.state(Topic::first_seq);
+        if from < first_seq {
+            return Ok(Found::all(from, end.min(first_seq)));
+        }
+        match matches.map_err(index_failure)? {
+            (seqs, end) if end > from && !oldest.is_empty() => Ok(Found { seqs, end }),
+            _ => Err(Code::Unavailable.because("this repository's index is behind its log")),
+        }
+    }
+
+    /// Waits until `find` may get further. It is safe to cancel.
+    pub async fn more(&mut self) {
+        match &self.watcher {
+            Some(watcher) => watcher.woken().await,
+            None => changed(&mut self.progress).await,
+        }
+    }
+}
+
+/// Waits for a change. A member that has stopped ends its sessions through their attendance.
+pub(super) async fn changed<T>(receiver: &mut watch::Receiver<T>) {
+    if receiver.changed().await.is_err() {
+        std::future::pending().await
+    }
+}

@@ -1,0 +1,147 @@
+//! A publisher's session: it checks batches, passes them on without waiting, and answers in order.
+//!
+//! The topic decides everything else. After any failure the client opens a new epoch, which tells
+//! it what became of the batches that were on their way.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use futures_util::future::{Either, Ready, ready};
+use restante_protocol::limits::MAX_BATCHES_IN_FLIGHT;
+use restante_protocol::wire::{self, OpenPublisher, Published, PublisherOpened, Request, Response};
+use restante_protocol::{Code, Failure};
+use tokio::sync::OwnedSemaphorePermit;
+
+use super::channel::{Channel, Inbound};
+use super::{Ending, Stop, held, misplaced, refusal};
+use crate::bundle::{Attendance, Member, Pending};
+use crate::limits::PUBLISH_WINDOW_BYTES;
+use crate::topic::{Command, Outcome, Publish, PublisherKey};
+
+pub(super) async fn run(member: &Arc<Member>, open: &OpenPublisher, channel: &mut Channel) -> Ending {
+    let key = open.name.clone().map_or(PublisherKey::Anonymous(open.claim.instance), PublisherKey::Named);
+    let opened =
+        match member.propose(Command::OpenPublisher { publisher: key.clone(), claim: open.claim }).await? {
+            Outcome::PublisherOpened { epoch, next_counter, last_hash, recent } => PublisherOpened {
+                epoch,
+                next_counter,
+                last_hash,
+                recent,
+                window_bytes: PUBLISH_WINDOW_BYTES as u32,
+            },
+            Outcome::Held { epoch } => return held(channel, epoch).await,
+            other => return Err(refusal(other).into()),
+        };
+    let mut attendance = member.attend(false);
+    let mut session =
+        Session { member, key, epoch: opened.epoch, flights: VecDeque::new(), answers: VecDeque::new() };
+    channel.responses.send(Response::PublisherOpened(opened)).await?;
+    session.relay(channel, &mut attendance).await?;
+    if session.key.name().is_none() {
+        // If this fails, the row goes when it has been idle.
+        let forget = Command::RemovePublisher { publisher: session.key, epoch: Some(session.epoch) };
+        member.propose(forget).await.ok();
+    }
+    Ok(Some(Response::Closed))
+}
+
+/// A batch whose outcome is not yet known.
+struct Flight {
+    outcome: Either<Pending, Ready<Result<Outcome, Failure>>>,
+    bytes: usize,
+    _intake: Option<OwnedSemaphorePermit>,
+}
+
+struct Session<'a> {
+    member: &'a Member,
+    key: PublisherKey,
+    epoch: u64,
+    flights: VecDeque<Flight>,
+    /// Waiting for room on the connection.
+    answers: VecDeque<Published>,
+}
+
+impl Session<'_> {
+    /// Runs until the client closes, and every batch before that is answered.
+    async fn relay(&mut self, channel: &mut Channel, attendance: &mut Attendance) -> Result<(), Stop> {
+        let mut end: Option<Result<(), Failure>> = None;
+        loop {
+            if let Some(end) = end.take_if(|_| self.flights.is_empty() && self.answers.is_empty()) {
+                return Ok(end?);
+            }
+            tokio::select! {
+                biased;
+                slot = channel.responses.reserve(0), if !self.answers.is_empty() => {
+                    let slot = slot?;
+                    if let Some(answer) = self.answers.pop_front() {
+                        slot.send(Response::Published(answer), 0);
+                    }
+                }
+                Some(outcome) = land(&mut self.flights) => match outcome {
+                    Ok(Outcome::Published(answer)) => self.answers.push_back(answer),
+                    Ok(other) => {
+                        // The session is fenced or forgotten, so the later batches are refused too.
+                        self.flights.clear();
+                        end = Some(Err(refusal(other)));
+                    }
+                    Err(failure) => end = Some(Err(self.give_up(failure))),
+                },
+                failure = attendance.lost(), if end.is_none() => end = Some(Err(self.give_up(failure))),
+                inbound = channel.requests.recv() => {
+                    let Inbound { request, permit } = inbound.ok_or(Stop::Gone)?;
+                    match request {
+                        Request::Abandon => return Err(Stop::Gone),
+                        _ if end.is_some() => {}
+                        Request::Publish(publish) => end = self.accept(publish, permit).await.err().map(Err),
+                        Request::Close => end = Some(Ok(())),
+                        _ => end = Some(Err(misplaced("publisher"))),
+                    }
+                }
+            }
+        }
+    }
+
+    async fn accept(
+        &mut self,
+        publish: wire::Publish,
+        intake: Option<OwnedSemaphorePermit>,
+    ) -> Result<(), Failure> {
+        let wire::Publish { counter, confirmed, batch } = publish;
+        let bytes = batch.size();
+        self.check_window(bytes)?;
+        let outcome = match batch.check() {
+            Ok(last_hash) => {
+                let (publisher, epoch) = (self.key.clone(), self.epoch);
+                let publish = Publish { publisher, epoch, counter, confirmed, last_hash, batch };
+                Either::Left(self.member.submit(Command::Publish(publish)).await)
+            }
+            Err(failure) => Either::Right(ready(Ok(Outcome::Published(Published::Refused(failure))))),
+        };
+        self.flights.push_back(Flight { outcome, bytes, _intake: intake });
+        Ok(())
+    }
+
+    fn check_window(&self, bytes: usize) -> Result<(), Failure> {
+        let in_flight: usize = self.flights.iter().map(|flight| flight.bytes).sum();
+        let too_large = in_flight > 0 && in_flight + bytes > PUBLISH_WINDOW_BYTES;
+        if too_large || self.flights.len() + self.answers.len() >= MAX_BATCHES_IN_FLIGHT {
+            return Err(Code::Protocol.because(format!(
+                "a publisher may have at most {MAX_BATCHES_IN_FLIGHT} batches and {PUBLISH_WINDOW_BYTES} bytes unanswered"
+            )));
+        }
+        Ok(())
+    }
+
+    /// Stops waiting for batches. If there are any, the failure must not say that nothing is stored.
+    fn give_up(&mut self, failure: Failure) -> Failure {
+        let abandoned = self.flights.drain(..).count();
+        if abandoned > 0 { Code::Unknown.because(failure.message) } else { failure }
+    }
+}
+
+/// The outcome of the oldest batch, if there is one. It is safe to cancel.
+async fn land(flights: &mut VecDeque<Flight>) -> Option<Result<Outcome, Failure>> {
+    let outcome = (&mut flights.front_mut()?.outcome).await;
+    flights.pop_front();
+    Some(outcome)
+}

@@ -1,0 +1,134 @@
+//! What becomes of events that were sent: the client's word, and the passing of time.
+
+use std::ops::Range;
+use std::time::Duration;
+
+use restante_protocol::wire::Settle;
+use tokio::time::Instant;
+
+use super::consumer::{Consumer, Taken};
+use super::{ConsumerId, Pool, Queue, View};
+use crate::delivery::fetch::GAP;
+use crate::limits::{REBALANCE_AFTER, RECALL_GRACE};
+use crate::ranges::{clip, count};
+use crate::topic::{Report, Verdict};
+
+impl Queue {
+    /// Applies a request whose ranges have been checked. The caller proposes its ACKs.
+    pub fn settle(&mut self, id: ConsumerId, settle: &Settle, view: View) {
+        let (consumer, pool) = self.consumer(id);
+        consumer.last_settle = consumer.last_settle.max(settle.id);
+        for seqs in &settle.taken {
+            consumer.take(seqs, pool, view);
+        }
+        for seqs in &settle.acks {
+            let (consumer, _) = self.consumer(id);
+            if consumer.taken.take(seqs).iter().map(|(held, _)| count(held)).sum::<u64>() < count(seqs) {
+                self.claim(seqs);
+            }
+        }
+        let (consumer, pool) = self.consumer(id);
+        for (seqs, delay) in &settle.naks {
+            // A NAK of anything else comes too late: its deadline has counted the attempt.
+            let taken = consumer.taken.take(seqs).into_iter().map(|(seqs, taken)| (seqs, taken.attempt));
+            for (seqs, attempt) in taken.chain(consumer.sent.take(seqs)) {
+                pool.fail(seqs, attempt, *delay, view);
+            }
+            consumer.told_end = false;
+            if view.blocks() {
+                // The client rewinds by itself, unless the mode was edited after it opened.
+                consumer.recall(pool, view.now);
+            }
+        }
+    }
+
+    /// Does what is due for this consumer and for the pool, and says if there was anything.
+    pub fn tick(&mut self, id: ConsumerId, view: View) -> bool {
+        if self.next_due(id, view).is_none_or(|due| due > view.now) {
+            return false;
+        }
+        self.paused_until.take_if(|until| *until <= view.now);
+        let recall_is_due = self.recall_due(id, view).is_some_and(|due| due <= view.now);
+        let (consumer, pool) = self.consumer(id);
+        let overdue = consumer.taken.take_due(view.now);
+        if let Some(recall) = consumer.recall.as_mut().filter(|_| recall_is_due) {
+            recall.forced = true;
+            consumer.unsend(pool);
+        } else if recall_is_due || (view.blocks() && !overdue.is_empty()) {
+            consumer.recall(pool, view.now);
+        }
+        for (seqs, taken) in overdue {
+            pool.fail(seqs, taken.attempt, None, view);
+        }
+        for (seqs, deliveries) in pool.waiting.take_due(view.now) {
+            pool.ready.insert(seqs, deliveries);
+        }
+        true
+    }
+
+    /// When [`Queue::tick`] next has work. An idle consumer has none.
+    pub fn next_due(&mut self, id: ConsumerId, view: View) -> Option<Instant> {
+        let queue = [self.recall_due(id, view), self.paused_until, self.pool.waiting.earliest()];
+        queue.into_iter().chain([self.consumer(id).0.taken.earliest()]).flatten().min()
+    }
+
+    /// When a shared consumer is asked for its untaken events or, if it has been asked, loses them.
+    fn recall_due(&mut self, id: ConsumerId, view: View) -> Option<Instant> {
+        let settings = Some(view.row.settings()).filter(|settings| settings.shared)?;
+        let (consumer, _) = self.consumer(id);
+        let oldest = consumer.sent.earliest().or(consumer.picked.as_ref().map(|(time, _)| *time))?;
+        if let Some(recall) = &consumer.recall {
+            return Some((oldest + settings.ack_wait).max(recall.since + RECALL_GRACE));
+        }
+        let first = consumer.sent.first().unwrap_or(0);
+        let is_idle = |other: &Consumer| other.room() > 0 && other.first().is_none() && first < other.end;
+        let wanted = self.pool.ready.is_empty() && self.consumers.values().any(is_idle);
+        Some(oldest + if wanted { REBALANCE_AFTER.min(settings.ack_wait) } else { settings.ack_wait })
+    }
+}
+
+impl Consumer {
+    /// Starts or extends the deadline of `seqs`.
+    fn take(&mut self, seqs: &Range<u64>, pool: &mut Pool, view: View) {
+        let settings = view.row.settings();
+        let deadline = view.after(settings.ack_wait);
+        for (seqs, taken) in self.taken.take(seqs) {
+            self.taken.insert(seqs, deadline, taken);
+        }
+        let mut new = self.sent.take(seqs);
+        if self.recall.as_ref().is_some_and(|recall| recall.forced) {
+            // They were taken back while this message was on its way, and nobody else has them yet.
+            let free = pool.ready.overlapping(seqs);
+            new.extend(free.map(|(free, known)| (clip(free, seqs), known.saturating_add(1))));
+            pool.ready.remove(seqs.clone());
+        }
+        for (seqs, attempt) in new {
+            // A first delivery is counted only if it fails, so that the usual one costs no write.
+            let recorded = attempt > 1 && settings.max_deliveries.is_some();
+            if recorded {
+                pool.reports.push(Report { seqs: seqs.clone(), attempt, verdict: Verdict::Taken });
+            }
+            self.taken.insert(seqs, deadline, Taken { attempt, recorded });
+        }
+    }
+}
+
+impl Pool {
+    fn fail(&mut self, seqs: Range<u64>, attempt: u32, delay: Option<Duration>, view: View) {
+        if view.is_last(attempt) {
+            return self.bury(seqs, attempt, view);
+        }
+        let delay = delay.unwrap_or_else(|| view.row.settings().backoff_after(attempt));
+        if attempt != GAP {
+            self.reports.push(Report { seqs: seqs.clone(), attempt, verdict: Verdict::Failed(delay) });
+        }
+        self.waiting.insert(seqs, view.after(delay), attempt);
+    }
+
+    pub(super) fn bury(&mut self, seqs: Range<u64>, attempt: u32, view: View) {
+        if !view.row.settings().subjects.is_empty() {
+            self.buried.insert(seqs.clone());
+        }
+        self.reports.push(Report { seqs, attempt, verdict: Verdict::Dead });
+    }
+}

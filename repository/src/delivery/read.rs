@@ -1,0 +1,196 @@
+//! A read: a replay, or a subscriber without a name. It leaves nothing in the topic.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use rangemap::RangeSet;
+use restante_protocol::wire::{Deliver, Item, Read, Request, Response};
+use restante_protocol::{Code, Failure, SubscriptionSetting};
+use tokio::sync::{mpsc, watch};
+use tokio::time::{Instant, sleep_until, timeout};
+
+use super::channel::{Channel, Inbound, Responses, Slot};
+use super::credit::Credit;
+use super::fetch::{GAP, Pick, fetch, seqs_of, size_of};
+use super::finder::Finder;
+use super::pace::Pace;
+use super::tail::horizon;
+use super::{Delivery, Ending, Stop, misplaced, position};
+use crate::bundle::Member;
+use crate::limits::{DELIVERY_BYTES, MAX_DELIVERY_ITEMS, STALE_BARRIER_WAIT};
+use crate::ranges::count;
+use crate::topic::Topic;
+
+pub(super) async fn run(
+    delivery: &Delivery,
+    member: &Arc<Member>,
+    read: &Read,
+    channel: &mut Channel,
+) -> Ending {
+    SubscriptionSetting::Subjects(read.subjects.clone()).check()?;
+    let stale = catch_up(member, read.stale).await?;
+    let mut attendance = member.attend(stale);
+    let (from, to) = resolve(member, read).await?;
+    channel.responses.send(Response::Reading { from, to }).await?;
+
+    let credit = watch::Sender::new(Credit::default());
+    let mut reader = Reader {
+        member,
+        responses: &channel.responses,
+        credit: &credit,
+        finder: Finder::new(delivery, member, &read.subjects, from, to),
+        unsent: RangeSet::new(),
+        searched: from,
+        reported: from,
+        number: 0,
+        backlog_end: member.state(Topic::last_seq) + 1,
+        pace: None,
+    };
+    let mut listening = std::pin::pin!(listen(&mut channel.requests, &credit));
+    tokio::select! {
+        biased;
+        ending = &mut listening => return ending,
+        sent = reader.send_through(to) => sent?,
+        failure = attendance.lost() => return Err(failure.into()),
+    }
+    drop((attendance, reader));
+    channel.responses.send(Response::End { round: 0, after: 0 }).await?;
+    listening.await
+}
+
+/// Brings the member up to date, if it can, and says whether the read may go on without a majority.
+async fn catch_up(member: &Member, stale: bool) -> Result<bool, Failure> {
+    let allowed = || member.state(|topic| topic.settings().stale_replay);
+    if stale && allowed() {
+        timeout(STALE_BARRIER_WAIT, member.barrier()).await.ok();
+        return Ok(allowed());
+    }
+    match member.barrier().await {
+        Err(failure) if stale => {
+            Err(failure.code.because(format!("{failure}, and the topic allows no stale replay")))
+        }
+        result => result.map(|()| stale && allowed()),
+    }
+}
+
+async fn resolve(member: &Member, read: &Read) -> Result<(u64, Option<u64>), Failure> {
+    let from = position::start(member, read.from).await?;
+    let Some(to) = read.to else { return Ok((from, None)) };
+    let (to, last_seq) = (position::end(member, to).await?, member.state(Topic::last_seq));
+    if read.resumed && to > last_seq {
+        return Err(Code::Unavailable
+            .because(format!("the replay goes up to event {to}, and this repository has only {last_seq}")));
+    }
+    Ok((from, Some(to.min(last_seq))))
+}
+
+async fn listen(requests: &mut mpsc::Receiver<Inbound>, credit: &watch::Sender<Credit>) -> Ending {
+    loop {
+        match requests.recv().await.ok_or(Stop::Gone)?.request {
+            Request::Credit { events, bytes } => credit.send_modify(|credit| credit.grant(events, bytes)),
+            Request::Close => return Ok(Some(Response::Closed)),
+            Request::Abandon => return Err(Stop::Gone),
+            _ => return Err(misplaced("read").into()),
+        }
+    }
+}
+
+struct Reader<'a> {
+    member: &'a Member,
+    responses: &'a Responses,
+    credit: &'a watch::Sender<Credit>,
+    finder: Finder,
+    /// What is left to send below `searched`.
+    unsent: RangeSet<u64>,
+    searched: u64,
+    /// Where the client would resume.
+    reported: u64,
+    number: u64,
+    /// Events from this number on were stored after the read began, and are not a replay.
+    backlog_end: u64,
+    pace: Option<Pace>,
+}
+
+impl Reader<'_> {
+    async fn send_through(&mut self, to: Option<u64>) -> Result<(), Stop> {
+        loop {
+            if !self.unsent.is_empty() {
+                self.deliver().await?;
+            } else if to.is_some_and(|to| self.searched > to) {
+                return Ok(());
+            } else {
+                self.search().await?;
+            }
+        }
+    }
+
+    async fn search(&mut self) -> Result<(), Stop> {
+        let found = self.finder.find(self.searched).await?;
+        if found.end > self.searched {
+            self.searched = found.end;
+            self.unsent.extend(found.seqs);
+        } else if self.reported < self.searched && self.reported < self.member.state(horizon) {
+            self.send(self.responses.reserve(0).await?, Vec::new());
+        } else {
+            self.finder.more().await;
+        }
+        Ok(())
+    }
+
+    async fn deliver(&mut self) -> Result<(), Stop> {
+        let credit = *self.credit.subscribe().wait_for(Credit::is_open).await.map_err(|_| Stop::Gone)?;
+        self.follow_cap();
+        if let Some(pace) = &self.pace {
+            sleep_until(pace.due).await;
+        }
+        let slot = self.responses.reserve(DELIVERY_BYTES).await?;
+        let picks = pick(&self.unsent, self.member.state(Topic::first_seq), credit.events());
+        let mut items = fetch(self.member, picks, credit.delivery_bytes()).await?;
+        if let Some(pace) = &mut self.pace {
+            pace.admit(&mut items, Instant::now());
+        }
+        if let Some(last) = items.last() {
+            self.unsent.remove(0..seqs_of(last).end);
+            self.credit.send_modify(|credit| credit.spend(&items));
+            self.send(slot, items);
+        }
+        Ok(())
+    }
+
+    /// Starts, changes or ends the schedule, as the topic's cap and the reader's place require.
+    fn follow_cap(&mut self) {
+        let cap = self.member.state(|topic| topic.settings().max_replay_rate);
+        let cap = cap.filter(|_| self.next() < self.backlog_end);
+        if cap != self.pace.as_ref().map(|pace| pace.rate) {
+            self.pace = cap.map(|rate| Pace { rate, due: Instant::now() });
+        }
+    }
+
+    fn next(&self) -> u64 {
+        self.unsent.first().map_or(self.searched, |first| first.start)
+    }
+
+    fn send(&mut self, slot: Slot, items: Vec<Item>) {
+        self.reported = self.next();
+        let size = size_of(&items);
+        let deliver = Deliver { round: 0, number: self.number, items, through: self.reported - 1 };
+        self.number += 1;
+        slot.send(Response::Deliver(deliver), size);
+    }
+}
+
+/// The first `events` events of `unsent`, and the gaps before them.
+fn pick(unsent: &RangeSet<u64>, first_seq: u64, mut events: u64) -> Vec<Pick> {
+    let mut picks = Vec::new();
+    for &Range { start, end } in unsent.iter().take(MAX_DELIVERY_ITEMS) {
+        let held = first_seq.clamp(start, end);
+        let seqs = held..end.min(held.saturating_add(events));
+        events -= count(&seqs);
+        let parts = [Pick { seqs: start..held, attempt: GAP }, Pick { seqs, attempt: 1 }];
+        picks.extend(parts.into_iter().filter(|pick| !pick.seqs.is_empty()));
+        if events == 0 {
+            break;
+        }
+    }
+    picks
+}

@@ -1,0 +1,135 @@
+//! A subscriber's session: the shell around a [`Queue`](super::queue::Queue).
+//!
+//! It is one task with two halves. The pump reads and sends events, and may wait for the client for
+//! ever. The control half never does: it takes requests, runs deadlines and proposes commands.
+
+mod control;
+mod desk;
+mod handover;
+mod pump;
+
+use std::sync::Arc;
+
+use restante_protocol::wire::{self, Response, Subscribed};
+use restante_protocol::{Code, Failure, Name, SubscriptionSetting};
+
+use self::control::Control;
+use self::desk::{Desk, Seat};
+use self::handover::Handover;
+use super::channel::Channel;
+use super::finder::Finder;
+use super::registry::{MemberKey, Registry};
+use super::{Delivery, Ending, Stop, held, position, refusal};
+use crate::bundle::Member;
+use crate::topic::{Command, Fence, Outcome, Subscribe, check_seqs};
+
+#[derive(Default)]
+pub(super) struct Subscribers {
+    /// The queues of shared subscriptions, by name, revision and the leader's term.
+    desks: Registry<(MemberKey, Name, u64, u64), Desk>,
+    handovers: Registry<(MemberKey, Name), Handover>,
+}
+
+pub(super) async fn run(
+    delivery: &Delivery,
+    member: &Arc<Member>,
+    open: &wire::Subscribe,
+    channel: &mut Channel,
+) -> Ending {
+    let key = MemberKey::of(member);
+    let handover =
+        delivery.subscribers.handovers.share((key, open.name.clone()), |_| true, Handover::default);
+    let term = if looks_shared(member, open) { Some(lead(member).await?) } else { None };
+    handover.wait().await;
+    let (fence, created) = match member.propose(command(member, open).await?).await? {
+        Outcome::Subscribed { fence, created } => (fence, created),
+        Outcome::Held { epoch } => return held(channel, epoch).await,
+        other => return Err(refusal(other).into()),
+    };
+    let attendance = member.attend(false);
+    let subscribed = describe(member, open, fence, created).await?;
+
+    let (settings, resuming) = (&subscribed.info.settings, open.resume.is_some());
+    let make = |term: Option<u64>| Desk::new(member, &open.name, open.claim.instance, fence, term, resuming);
+    let (desk, successors) = match (settings.shared, term) {
+        (true, Some(term)) => {
+            let key = (key, open.name.clone(), fence.revision, term);
+            (delivery.subscribers.desks.share(key, Desk::is_open, || make(Some(term))), None)
+        }
+        (true, None) => {
+            return Err(Code::Unavailable.because("the subscription is shared; open it again").into());
+        }
+        (false, _) => (Arc::new(make(None)), Some(handover.occupy())),
+    };
+    let holding = open.resume.as_ref().filter(|resume| resume.revision == fence.revision);
+    let holding = holding.map_or(&[][..], |resume| &resume.holding);
+    check_seqs(holding, subscribed.last_seq)?;
+    let mut seat = Seat::take(desk, subscribed.to, holding)?;
+    let finder = Finder::new(delivery, member, &settings.subjects, subscribed.info.floor + 1, subscribed.to);
+    channel.responses.send(Response::Subscribed(Box::new(subscribed))).await?;
+
+    let responses = channel.responses.clone();
+    let mut control = Control::new(&seat, channel, attendance, successors);
+    let clean = tokio::select! {
+        biased;
+        clean = control.run() => clean?,
+        failure = pump::run(&seat, finder, &responses) => return Err(failure.into()),
+    };
+    let settled = control.finish(clean).await?;
+    seat.clean = clean;
+    drop(seat);
+    if !clean {
+        return Err(Stop::Gone);
+    }
+    if let Some(id) = settled {
+        responses.send(Response::Settled { id }).await?;
+    }
+    Ok(Some(Response::Closed))
+}
+
+/// Whether the subscription is shared, as far as this member knows, or would be if it were made.
+fn looks_shared(member: &Member, open: &wire::Subscribe) -> bool {
+    let known = member.state(|topic| topic.subscription(&open.name).map(|row| row.settings().shared));
+    known.unwrap_or_else(|_| open.settings.contains(&SubscriptionSetting::Shared(true)))
+}
+
+/// The term in which this member leads.
+async fn lead(member: &Member) -> Result<u64, Stop> {
+    let leader = member.leader().await?;
+    if leader != member.id().repository() {
+        return Err(Stop::NotLeader(leader));
+    }
+    let term = *member.leading().borrow();
+    Ok(term.ok_or_else(not_leading)?)
+}
+
+fn not_leading() -> Failure {
+    Code::Unavailable.because("the topic's leader has changed, and it serves shared subscriptions")
+}
+
+async fn command(member: &Member, open: &wire::Subscribe) -> Result<Command, Failure> {
+    // A client that comes back to a removed subscription is told so, and does not make another.
+    let create_from = match open.create_from.filter(|_| open.resume.is_none()) {
+        Some(from) => Some(position::for_command(member, from).await?),
+        None => None,
+    };
+    let (name, settings) = (open.name.clone(), open.settings.clone());
+    Ok(Command::Subscribe(Subscribe { name, create_from, settings, claim: Some(open.claim) }))
+}
+
+async fn describe(
+    member: &Member,
+    open: &wire::Subscribe,
+    fence: Fence,
+    created: bool,
+) -> Result<Subscribed, Failure> {
+    let to = match open.to {
+        Some(to) => Some(position::end(member, to).await?),
+        None => None,
+    };
+    member.state(|topic| {
+        let last_seq = topic.last_seq();
+        let info = topic.subscription(&open.name)?.info(&open.name, last_seq);
+        Ok(Subscribed { epoch: fence.epoch, revision: fence.revision, created, info, last_seq, to })
+    })
+}
