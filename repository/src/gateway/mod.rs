@@ -1,3 +1,63 @@
 //! Where clients come in. Each protocol translates to one service, which finds the place to serve.
 
 mod native;
+mod service;
+
+use std::sync::Arc;
+
+use futures_util::future::BoxFuture;
+use restante_protocol::wire::{Hello, Request, Welcome};
+use rustix::process::{Resource, getrlimit};
+use tokio::sync::Semaphore;
+use tokio_util::sync::CancellationToken;
+
+use self::native::{Backend, Relay, Server};
+use self::service::Service;
+use crate::cluster::Node;
+use crate::delivery::Delivery;
+use crate::delivery::channel::Channel;
+use crate::host::{BoxStream, Listener};
+use crate::limits::{MAX_CONNECTIONS, RESERVED_DESCRIPTORS};
+
+pub(crate) struct Gateway {
+    native: Arc<Server>,
+}
+
+impl Gateway {
+    pub fn new(node: Arc<Node>, delivery: Arc<Delivery>) -> Self {
+        let sockets = Arc::new(Semaphore::new(connection_limit()));
+        let relay = Relay { network: node.host().network.clone(), sockets: sockets.clone() };
+        Self { native: Server::new(Arc::new(Service { node, delivery, relay }), sockets) }
+    }
+
+    /// Serves until `stop`. It then gives each client a moment to get what is queued, and returns
+    /// when their connections are closed. Links to other repositories are the node's to end.
+    pub async fn listen(self: Arc<Self>, listener: Box<dyn Listener>, stop: CancellationToken) {
+        self.native.clone().listen(listener, stop).await;
+    }
+}
+
+/// Clients must never take the descriptors that logs and links need.
+fn connection_limit() -> usize {
+    let descriptors = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
+    (descriptors - RESERVED_DESCRIPTORS.min(descriptors / 2)).min(MAX_CONNECTIONS) as usize
+}
+
+impl Backend for Service {
+    fn welcome(&self) -> Welcome {
+        self.node.welcome()
+    }
+
+    fn serve<'a>(
+        &'a self,
+        hello: &'a Hello,
+        request: Request,
+        channel: &'a mut Channel,
+    ) -> BoxFuture<'a, ()> {
+        Box::pin(Self::serve(self, hello, request, channel))
+    }
+
+    fn accept_peer(&self, stream: BoxStream) -> BoxFuture<'_, ()> {
+        Box::pin(self.node.accept_peer(stream))
+    }
+}
