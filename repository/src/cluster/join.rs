@@ -130,7 +130,9 @@ impl Node {
                 // The repository that has the name may only just have stopped.
                 Err(failure) if failure.code == Code::Exists && began.elapsed() < 2 * LINK_SILENCE => failure,
                 Err(failure) => {
-                    return drop(self.fatal.send_replace(Some(format!("cannot join the cluster: {failure}"))));
+                    return drop(
+                        self.fatal.send_replace(Some(format!("cannot join the cluster: {failure}"))),
+                    );
                 }
             };
             if began.elapsed() > MAX_REDIAL && told.as_ref() != Some(&why_not) {
