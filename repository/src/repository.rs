@@ -9,6 +9,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::Config;
 use crate::cluster::{IdentityFile, Node};
+use crate::gateway::Gateway;
 use crate::host::Host;
 use crate::index::Indexes;
 use crate::limits::MIN_SEGMENT_BYTES;
@@ -81,7 +82,8 @@ impl Repository {
                 return Err(unusable(error));
             }
         };
-        let gateway = tokio::spawn(async move { drop(listener) });
+        let gateway = Arc::new(Gateway::new(node.clone(), Arc::default()));
+        let gateway = tokio::spawn(gateway.listen(listener, stop.clone()));
         if !has_cluster {
             tokio::spawn(node.clone().keep_joining());
         }

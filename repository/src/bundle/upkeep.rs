@@ -91,8 +91,9 @@ impl Upkeep {
             match self.retention.plan(member).await {
                 Ok(Some(trim)) if member.propose(trim.clone()).await.is_ok() => {}
                 Ok(_) => break,
+                Err(failure) if failure.code == restante_protocol::Code::Unavailable => break,
                 Err(failure) => {
-                    tracing::debug!("topic {} cannot be trimmed now: {failure}", member.name);
+                    tracing::warn!("topic {} cannot be trimmed: {failure}", member.name);
                     break;
                 }
             }
