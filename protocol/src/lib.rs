@@ -6,6 +6,7 @@
 
 mod event;
 mod failure;
+mod key;
 mod name;
 mod report;
 mod settings;
@@ -27,6 +28,7 @@ pub mod wire;
 
 pub use event::Event;
 pub use failure::{Code, Failure};
+pub use key::{PublicKey, SecretKey, Signature};
 pub use name::Name;
 pub use report::{
     BundleInfo, CheckReport, MemberInfo, PublisherInfo, RepositoryInfo, Role, SubscriptionInfo, TopicInfo,
