@@ -292,7 +292,7 @@ impl Run {
             seq: self.seq + start,
             time: self.time,
             publisher: self.publisher.clone(),
-            counter: self.counter + start,
+            counter: self.counter.saturating_add(start),
             batch: self.batch.slice(start as u32..end as u32),
         }
     }

@@ -1,0 +1,142 @@
+use bytes::{Bytes, BytesMut};
+use proptest::prelude::*;
+use proptest::sample::{Index, select};
+use restante_protocol::frame::{self, HEADER_BYTES, Kind};
+use restante_protocol::limits::MAX_FRAME_BYTES;
+use restante_protocol::wire::{Item, Request, Response};
+use restante_protocol::{Code, codec};
+
+use crate::samples;
+
+fn framed(message: &impl serde::Serialize) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    frame::encode(message, &mut bytes).unwrap();
+    bytes
+}
+
+fn decode(bytes: &[u8]) -> Result<Option<(u32, Request)>, Code> {
+    frame::decode(&mut BytesMut::from(bytes)).map_err(|failure| failure.code)
+}
+
+#[test]
+fn the_greeting_and_a_frame_keep_their_bytes() {
+    assert_eq!(frame::greeting(Kind::Client), *b"RSTN\x01\x01\x00\x01\x00");
+    assert_eq!(frame::greeting(Kind::Peer), *b"RSTN\x02\x01\x00\x01\x00");
+    assert_eq!(framed(&(0u32, Request::Ping(7))), b"\x03\x00\x00\x00\xf0\x7d\x3e\x78\x00\x01\x07");
+}
+
+#[test]
+fn the_newest_shared_version_is_spoken() {
+    assert_eq!(frame::negotiate(&frame::greeting(Kind::Peer)), Ok((Kind::Peer, 1)));
+    assert_eq!(frame::negotiate(b"RSTN\x01\x01\x00\x09\x00"), Ok((Kind::Client, 1)));
+    for (greeting, cause) in [
+        (b"RSTN\x01\x02\x00\x09\x00", "versions 2 to 9"),
+        (b"RSTN\x01\x00\x00\x00\x00", "versions 0 to 0"),
+        (b"RSTN\x03\x01\x00\x01\x00", "does not speak"),
+        (b"GET / HTT", "does not speak"),
+    ] {
+        let failure = frame::negotiate(greeting).unwrap_err();
+        assert!(failure.code == Code::Protocol && failure.message.contains(cause), "{failure:?}");
+    }
+}
+
+#[test]
+fn frames_survive_arriving_byte_by_byte() {
+    let sent: Vec<_> = (1u32..).zip(samples::requests()).collect();
+    let (mut buffer, mut received) = (BytesMut::new(), Vec::<(u32, Request)>::new());
+    for byte in sent.iter().flat_map(framed) {
+        buffer.extend_from_slice(&[byte]);
+        received.extend(frame::decode(&mut buffer).unwrap());
+    }
+    assert_eq!((received, buffer.len()), (sent, 0));
+}
+
+#[test]
+fn an_oversized_frame_is_refused_at_both_ends() {
+    let mut out = b"earlier".to_vec();
+    let failure = frame::encode(&Bytes::from(vec![0; MAX_FRAME_BYTES]), &mut out).unwrap_err();
+    assert_eq!((failure.code, &out[..]), (Code::OverLimit, &b"earlier"[..]));
+
+    let header = |length: usize| [(length as u32).to_le_bytes(), [0; 4]].concat();
+    assert_eq!(decode(&header(MAX_FRAME_BYTES)), Ok(None));
+    assert_eq!(decode(&header(MAX_FRAME_BYTES + 1)), Err(Code::OverLimit));
+}
+
+#[test]
+fn no_flipped_bit_passes() {
+    let good = framed(&(1u32, Request::Credit { events: 100, bytes: 65_536 }));
+    for bit in 0..good.len() * 8 {
+        let mut bad = good.clone();
+        bad[bit / 8] ^= 1 << (bit % 8);
+        match decode(&bad) {
+            Err(Code::Protocol) => {}
+            Ok(None) | Err(Code::OverLimit) if bit / 8 < HEADER_BYTES / 2 => {}
+            other => panic!("bit {bit}: {other:?}"),
+        }
+    }
+}
+
+#[test]
+fn a_sound_frame_with_the_wrong_content_is_garbled() {
+    assert_eq!(decode(&framed(&(1u32, 99u8))), Err(Code::Protocol));
+    assert_eq!(decode(&framed(&(1u32, Request::Close, "more"))), Err(Code::Protocol));
+    // A `Settle` that claims more ranges than there is memory.
+    assert_eq!(decode(&framed(&(1u32, 9u8, 1u64, u64::MAX))), Err(Code::Protocol));
+}
+
+/// Whatever decodes must be safe to use, and must encode to something that means the same.
+fn exercise(bytes: Vec<u8>) {
+    let bytes = Bytes::from(bytes);
+    if let Ok(request) = codec::decode::<Request>(&bytes) {
+        assert_eq!(codec::decode::<Request>(&codec::encode(&request).into()).unwrap(), request);
+    }
+    if let Ok(Response::Deliver(deliver)) = codec::decode::<Response>(&bytes) {
+        for item in deliver.items {
+            if let Item::Events { run, .. } = item {
+                assert!(run.slice(run.seq.saturating_add(1)..u64::MAX).batch.size() <= run.batch.size());
+            }
+        }
+    }
+}
+
+fn encoded_samples() -> Vec<Vec<u8>> {
+    samples::requests()
+        .iter()
+        .map(codec::encode)
+        .chain(samples::responses().iter().map(codec::encode))
+        .collect()
+}
+
+#[test]
+fn a_run_with_the_largest_numbers_can_be_sliced() {
+    let Some(Response::Deliver(mut deliver)) =
+        samples::responses().into_iter().find(|r| matches!(r, Response::Deliver(_)))
+    else {
+        panic!("there is a sample of every response");
+    };
+    if let Some(Item::Events { run, .. }) = deliver.items.last_mut() {
+        run.counter = u64::MAX;
+    }
+    exercise(codec::encode(&Response::Deliver(deliver)));
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 2048, failure_persistence: None, ..ProptestConfig::default() })]
+
+    #[test]
+    fn no_bytes_make_a_decoder_panic(tag in 0u8..20, rest in prop::collection::vec(any::<u8>(), 0..64)) {
+        let _ = decode(&rest);
+        exercise([vec![tag], rest].concat());
+    }
+
+    #[test]
+    fn no_damaged_message_makes_a_decoder_panic(
+        mut bytes in select(encoded_samples()),
+        changes in prop::collection::vec(any::<(Index, u8)>(), 1..4),
+        cut in any::<Option<Index>>(),
+    ) {
+        changes.iter().for_each(|(at, byte)| *at.get_mut(&mut bytes) = *byte);
+        bytes.truncate(cut.map_or(usize::MAX, |cut| cut.index(bytes.len())));
+        exercise(bytes);
+    }
+}

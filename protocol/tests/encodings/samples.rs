@@ -1,0 +1,235 @@
+//! One value of every message, call and reply, with no two neighbouring fields alike.
+
+use std::time::Duration;
+
+use restante_protocol::batch::Batch;
+use restante_protocol::call::{BundleChange, ClusterCall, Reply, Route, RouteMember, TopicCall};
+use restante_protocol::wire::*;
+use restante_protocol::*;
+use uuid::Uuid;
+
+const ID: Uuid = Uuid::from_u128(0x0102_0304_0506_0708_090a_0b0c_0d0e_0f10);
+const CLAIM: Claim = Claim { instance: ID, attempt: 2, epoch: 3 };
+const SECOND: Duration = Duration::from_secs(1);
+const TIME: Timestamp = Timestamp::from_micros(1_700_000_000_000_000);
+
+fn name(text: &str) -> Name {
+    Name::new(text).unwrap()
+}
+
+fn topic() -> TopicRef {
+    TopicRef { name: name("t"), known: Some((ID, 4)) }
+}
+
+fn seqs() -> Seqs {
+    vec![1..3, 300..70_000]
+}
+
+fn batch() -> Batch {
+    Batch::from_iter(&[Event::from("hi")])
+}
+
+fn run() -> Run {
+    Run { seq: 5, time: TIME, publisher: Some(name("p")), counter: 6, batch: batch() }
+}
+
+fn filters() -> Vec<Filter> {
+    vec![Filter::new("eu/#").unwrap()]
+}
+
+fn topic_settings() -> Vec<TopicSetting> {
+    use TopicSetting::*;
+    vec![
+        MaxAge(Some(SECOND)),
+        MaxBytes(Some(2)),
+        UntilAcked(true),
+        Quota(None),
+        IdWindow(SECOND),
+        MaxReplayRate(Some(Rate::Events(2.5))),
+        MaxReplayRate(Some(Rate::Bytes(8.0))),
+        StaleReplay(false),
+    ]
+}
+
+fn subscription_settings() -> Vec<SubscriptionSetting> {
+    use SubscriptionSetting as S;
+    vec![
+        S::Subjects(filters()),
+        S::Shared(true),
+        S::OnNak(OnNak::Continue),
+        S::AckWait(SECOND),
+        S::MaxDeliveries(Some(3)),
+        S::Backoff(SECOND),
+        S::MaxBackoff(SECOND),
+    ]
+}
+
+fn cluster_calls() -> Vec<ClusterCall> {
+    use ClusterCall::*;
+    let repository = || name("a");
+    let changes = [
+        BundleChange::Add { repository: repository(), role: Role::Replay },
+        BundleChange::Remove { repository: repository() },
+        BundleChange::Lead { repository: repository() },
+        BundleChange::Replicas(5),
+        BundleChange::On(vec![repository()]),
+    ];
+    let mut calls = vec![
+        Init,
+        ListRepositories,
+        Check { without: Some(repository()) },
+        Drain { repository: repository(), draining: true },
+        RemoveRepository { repository: repository() },
+        AddTopic {
+            name: name("t"),
+            id: ID,
+            replicas: Some(3),
+            on: vec![repository()],
+            settings: topic_settings(),
+        },
+        ListTopics { after: Some(name("t")) },
+        RemoveTopic { topic: topic() },
+        Locate { topic: TopicRef { known: None, ..topic() } },
+        ListMembers { topic: topic() },
+        CheckBundle { topic: topic() },
+    ];
+    calls.extend(changes.map(|change| ChangeBundle { topic: topic(), change }));
+    calls
+}
+
+fn topic_calls() -> Vec<TopicCall> {
+    use TopicCall::*;
+    let s = || name("s");
+    vec![
+        Info,
+        Edit { settings: vec![TopicSetting::Quota(Some(9))] },
+        ListPublishers { after: None },
+        Publisher { name: name("p") },
+        RemovePublisher { name: name("p") },
+        AddSubscription { name: s(), from: Position::New, settings: subscription_settings() },
+        ListSubscriptions { after: Some(s()) },
+        Subscription { name: s() },
+        EditSubscription { name: s(), settings: vec![SubscriptionSetting::OnNak(OnNak::Block)] },
+        Seek { name: s(), to: Position::Time(TIME) },
+        RemoveSubscription { name: s() },
+        Ack { name: s(), seqs: seqs() },
+        Nak { name: s(), seqs: seqs(), delay: Some(SECOND) },
+        ListDead { name: s(), after: 7 },
+        RetryDead { name: s(), seqs: None },
+    ]
+}
+
+pub fn requests() -> Vec<Request> {
+    let subscribe = Subscribe {
+        topic: topic(),
+        name: name("s"),
+        create_from: Some(Position::First),
+        settings: Vec::new(),
+        claim: CLAIM,
+        to: Some(Position::Seq(9)),
+        resume: Some(Resume { revision: 8, holding: seqs() }),
+    };
+    let read = Read {
+        topic: topic(),
+        from: Position::Seq(2),
+        to: None,
+        subjects: filters(),
+        stale: true,
+        resumed: false,
+    };
+    let naks = vec![(7..8, Some(Duration::from_millis(1500))), (9..10, None)];
+    let mut requests = vec![
+        Request::Hello(Hello { proxied: true }),
+        Request::Ping(1 << 40),
+        Request::OpenPublisher(OpenPublisher { topic: topic(), name: Some(name("p")), claim: CLAIM }),
+        Request::Publish(Publish { counter: 7, confirmed: 5, batch: batch() }),
+        Request::Subscribe(Box::new(subscribe)),
+        Request::Read(Box::new(read)),
+        Request::Credit { events: 100, bytes: 65_536 },
+        Request::Settle(Settle { id: 4, taken: seqs(), acks: vec![1..2, 4..5], naks }),
+        Request::Rewind,
+        Request::Close,
+        Request::Abandon,
+    ];
+    requests.extend(cluster_calls().into_iter().map(Request::Cluster));
+    requests.extend(topic_calls().into_iter().map(|call| Request::Topic(topic(), call)));
+    requests
+}
+
+fn replies() -> Vec<Reply> {
+    let member =
+        RouteMember { name: name("a"), address: "a:1".into(), role: Role::Voter, leader: true, up: false };
+    let mut bundle = BundleInfo::default();
+    bundle.members.push(MemberInfo::default());
+    vec![
+        Reply::Done,
+        Reply::Count(3),
+        Reply::Repositories(vec![RepositoryInfo::default()]),
+        Reply::Check(CheckReport::default()),
+        Reply::Topic(Box::default()),
+        Reply::Topics(vec![TopicListing::default()]),
+        Reply::Route(Route { id: ID, generation: 4, members: vec![member] }),
+        Reply::Bundle(bundle),
+        Reply::Publishers(vec![PublisherInfo::default()]),
+        Reply::Subscription { info: Box::default(), created: true },
+        Reply::Subscriptions(Vec::new()),
+    ]
+}
+
+fn failures() -> [Failure; 14] {
+    use Code::*;
+    [
+        Invalid,
+        OverLimit,
+        Protocol,
+        NoSuchTopic,
+        TopicGone,
+        NotFound,
+        Exists,
+        Conflict,
+        Fenced,
+        Quota,
+        Refused,
+        Unavailable,
+        Unknown,
+        Storage,
+    ]
+    .map(|code| code.because(format!("{code:?}")))
+}
+
+pub fn responses() -> Vec<Response> {
+    let welcome =
+        Welcome { cluster: Some(ID), repository: name("a"), repositories: vec![(name("b"), "b:1".into())] };
+    let opened = PublisherOpened {
+        epoch: 2,
+        next_counter: 9,
+        last_hash: Some([0xab; 32]),
+        recent: vec![Placed { counter: 5, seq: 40, count: 4 }],
+        window_bytes: 1 << 20,
+    };
+    let info = SubscriptionInfo::default();
+    let subscribed = Subscribed { epoch: 2, revision: 3, created: true, info, last_seq: 9, to: Some(8) };
+    let items = vec![Item::Gap(1..5), Item::Events { run: run(), attempt: 2 }];
+    let mut responses = vec![
+        Response::Welcome(welcome),
+        Response::Pong(1 << 40),
+        Response::Dead(vec![DeadLetter { seq: 5, attempts: 3, time: TIME, event: Some(run()) }]),
+        Response::Closed,
+        Response::Held { epoch: 6 },
+        Response::PublisherOpened(opened),
+        Response::Published(Published::Stored { seq: 1 }),
+        Response::Published(Published::DuplicateId { seq: 2 }),
+        Response::Published(Published::ConflictingId { seq: 3 }),
+        Response::Published(Published::Nak { next_counter: 4 }),
+        Response::Published(Published::Refused(Code::Quota.because("full"))),
+        Response::Subscribed(Box::new(subscribed)),
+        Response::Reading { from: 2, to: Some(9) },
+        Response::Deliver(Deliver { round: 1, number: 2, items, through: 7 }),
+        Response::Settled { id: 4 },
+        Response::Recall { round: 3 },
+        Response::End { round: 3, after: 4 },
+    ];
+    responses.extend(replies().into_iter().map(Response::Reply));
+    responses.extend(failures().map(Response::Failed));
+    responses
+}
