@@ -50,3 +50,17 @@ impl Backoff {
         ((now - since) / 4).clamp(MIN_BACKOFF, MAX_BACKOFF).mul_f64(0.5 + jitter / 2.0)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn pauses_start_at_nothing_and_grow_with_the_outage() {
+        let (start, mut backoff) = (Instant::now(), Backoff::default());
+        let mut pause =
+            |millis, jitter| backoff.pause(start + Duration::from_millis(millis), jitter).as_millis();
+        assert_eq!([0, 1, 400, 4000, 60_000].map(|millis| pause(millis, 1.0)), [0, 10, 100, 1000, 2000]);
+        assert_eq!(pause(4000, 0.0), 500);
+    }
+}

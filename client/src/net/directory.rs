@@ -58,3 +58,23 @@ impl Directory {
         repositories.iter().for_each(|(name, address)| self.advertise(name, address));
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_given_address_holds_until_its_repository_moves_or_is_replaced() {
+        let [a, b] = ["a", "b"].map(|name| Name::new(name).unwrap());
+        let mut directory = Directory::new(vec!["tunnel:1".into()]);
+        directory.advertise_all(&[(a.clone(), "a:1".into()), (b.clone(), "b:1".into())]);
+        directory.answered(&a, "tunnel:1");
+        directory.advertise(&a, "a:1");
+        assert_eq!(directory.address_of(&a).unwrap(), "tunnel:1");
+
+        directory.answered(&b, "tunnel:1");
+        assert_eq!(directory.address_of(&a).unwrap(), "a:1");
+        directory.advertise(&b, "b:2");
+        assert_eq!(directory.address_of(&b).unwrap(), "b:2");
+    }
+}

@@ -49,3 +49,34 @@ impl Liveness {
         self.silence <= SILENCE + 4 * self.samples.into_iter().max().unwrap_or_default()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn ticks_survived(round_trip: Duration) -> usize {
+        let mut liveness = Liveness::new(round_trip);
+        (0..100).take_while(|_| liveness.tick()).count()
+    }
+
+    #[test]
+    fn a_slow_link_is_given_longer() {
+        assert_eq!(ticks_survived(Duration::from_millis(1)), 2);
+        assert_eq!(ticks_survived(Duration::from_secs(1)), 6);
+    }
+
+    #[test]
+    fn only_quiet_pings_make_a_repository_look_further_away() {
+        let (near, far) = (Duration::from_millis(1), Duration::from_millis(300));
+        for (traffic, expected) in [(BUSY_BYTES + 1, near), (100, far)] {
+            let mut liveness = Liveness::new(near);
+            for _ in 0..ROUND_TRIP_SAMPLES {
+                assert_eq!(liveness.round_trip(), near);
+                liveness.moved(traffic);
+                liveness.tick();
+                liveness.sample(far);
+            }
+            assert_eq!(liveness.round_trip(), expected);
+        }
+    }
+}

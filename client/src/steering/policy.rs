@@ -102,3 +102,63 @@ impl Avoidance {
         (now < self.failed + self.span).then_some(Standing::Avoided(self.failed))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn member(name: &str, millis: u64, preferred: bool) -> Candidate {
+        let (name, round_trip) = (Name::new(name).unwrap(), Duration::from_millis(millis));
+        Candidate { name, round_trip, standing: Standing::Member, preferred }
+    }
+
+    fn chosen(candidates: &[Candidate]) -> &str {
+        choose(candidates).unwrap().name.as_str()
+    }
+
+    #[test]
+    fn standing_comes_before_distance_and_distance_before_preference() {
+        assert_eq!(chosen(&[member("a", 40, false), member("b", 52, true)]), "b");
+        assert_eq!(chosen(&[member("a", 40, false), member("b", 53, true)]), "a");
+
+        let now = Instant::now();
+        let order = [Standing::Member, Standing::Doubted, Standing::Proxy, Standing::Avoided(now)];
+        let order = [&order[..], &[Standing::Avoided(now + Duration::from_secs(1))]].concat();
+        for pair in order.windows(2) {
+            let far = Candidate { standing: pair[0], ..member("far", 500, false) };
+            assert_eq!(chosen(&[Candidate { standing: pair[1], ..member("near", 1, true) }, far]), "far");
+        }
+    }
+
+    #[test]
+    fn a_move_needs_several_looks_in_a_row() {
+        let (current, mut lookout) = (member("a", 50, false), Lookout::default());
+        let mut look = |other| lookout.says_move(&current, &[current.clone(), member("b", other, false)]);
+        assert_eq!([1, 1, 45, 1, 1, 1].map(&mut look), [false, false, false, false, false, true]);
+    }
+
+    #[test]
+    fn noise_never_makes_a_session_flap() {
+        let mut random = fastrand::Rng::with_seed(1);
+        for (a, b) in (1..120).flat_map(|a| (1..120).map(move |b| (a, b))) {
+            let (mut current, mut moves) = (0, 0);
+            for _ in 0..20 {
+                let mut noisy = |millis: u64| millis + random.u64(0..=1 + millis / 20);
+                let candidates = [member("a", noisy(a), false), member("b", noisy(b), true)];
+                if is_clearly_better(choose(&candidates).unwrap(), &candidates[current]) {
+                    (current, moves) = (1 - current, moves + 1);
+                }
+            }
+            assert!(moves <= 1, "{moves} moves between {a} and {b} ms");
+        }
+    }
+
+    #[test]
+    fn only_a_relapse_lengthens_avoidance() {
+        let now = Instant::now();
+        let first = Avoidance::after(None, now);
+        assert_eq!(Avoidance::after(Some(first), now).span, MIN_AVOIDANCE);
+        assert_eq!(first.standing(now + MIN_AVOIDANCE), None);
+        assert_eq!(Avoidance::after(Some(first), now + MIN_AVOIDANCE).span, 2 * MIN_AVOIDANCE);
+    }
+}

@@ -239,3 +239,59 @@ fn split_off(set: &mut RangeSet<u64>, most: usize) -> Seqs {
     }
     lowest
 }
+
+#[cfg(test)]
+mod tests {
+    use restante_protocol::wire::{Claim, Request, Resume, Subscribe, TopicRef};
+    use restante_protocol::{Name, frame};
+
+    use super::*;
+
+    #[test]
+    fn long_lists_are_split_and_confirmed_only_as_a_whole() {
+        let mut ledger = Ledger::default();
+        let seqs = || (1..=50_000).map(|half| 2 * half);
+        for seq in seqs() {
+            ledger.take(seq);
+            ledger.ack(seq..seq + 1);
+        }
+        let settles: Vec<_> = std::iter::from_fn(|| ledger.cut(true)).collect();
+        assert!(settles.iter().all(|settle| settle.taken.len() + settle.acks.len() <= MAX_SETTLE_RANGES));
+        assert!(settles.iter().flat_map(|settle| settle.acks.clone()).flatten().eq(seqs()));
+
+        let last = settles.last().unwrap().id;
+        ledger.settled(last - 1);
+        assert!(!ledger.has_confirmed(ledger.changes()));
+        ledger.settled(last);
+        assert!(ledger.has_confirmed(ledger.changes()) && ledger.holding().is_empty());
+    }
+
+    #[test]
+    fn settles_in_flight_are_bounded() {
+        let mut ledger = Ledger::default();
+        let mut cut = |seq: u64, is_urgent| {
+            ledger.ack(seq..seq + 1);
+            ledger.cut(is_urgent)
+        };
+        assert_eq!((1..10).filter_map(|seq| cut(seq, false)).count(), EAGER_SETTLES);
+        assert_eq!((10..99).filter_map(|seq| cut(seq, true)).count(), MAX_SETTLES_IN_FLIGHT - EAGER_SETTLES);
+    }
+
+    #[test]
+    fn the_longest_resume_fits_a_frame() {
+        let mut ledger = Ledger::default();
+        (1..=MAX_HELD_RANGES as u64 + 9).for_each(|step| ledger.take(u64::MAX - 2 * step));
+        let resume = Resume { revision: u64::MAX, holding: ledger.holding() };
+        assert_eq!(resume.holding.len(), MAX_HELD_RANGES);
+        let subscribe = Subscribe {
+            topic: TopicRef { name: Name::default(), known: None },
+            name: Name::default(),
+            create_from: None,
+            settings: Vec::new(),
+            claim: Claim { instance: uuid::Uuid::nil(), attempt: 1, epoch: 1 },
+            to: None,
+            resume: Some(resume),
+        };
+        frame::encode(&(1u32, Request::Subscribe(Box::new(subscribe))), &mut Vec::new()).unwrap();
+    }
+}
