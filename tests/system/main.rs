@@ -1,5 +1,14 @@
 //! Tests of the whole system: the real binary, as repositories and as their clients.
 
-#[allow(dead_code, unused_imports, reason = "the tests here need only a part of it")]
+mod administration;
+mod exec;
 mod harness;
+mod local;
+mod out_file;
+mod promises;
+mod protocol;
+mod publishing;
+mod serving;
+mod subscribing;
+mod subscriptions;
 mod usage;
