@@ -2,7 +2,8 @@
 
 use std::ops::Range;
 
-use rangemap::RangeMap;
+use rangemap::{RangeMap, RangeSet};
+use restante_protocol::wire::Seqs;
 
 pub(crate) fn count(seqs: &Range<u64>) -> u64 {
     seqs.end.saturating_sub(seqs.start)
@@ -11,6 +12,13 @@ pub(crate) fn count(seqs: &Range<u64>) -> u64 {
 /// The part of `seqs` within `bounds`, which may be empty.
 pub(crate) fn clip(seqs: &Range<u64>, bounds: &Range<u64>) -> Range<u64> {
     seqs.start.max(bounds.start)..seqs.end.min(bounds.end)
+}
+
+/// The same numbers in order, each once. No range may be empty.
+///
+/// Lists from a client go through this, because repeats would multiply the work that they cause.
+pub(crate) fn merged(seqs: &[Range<u64>]) -> Seqs {
+    seqs.iter().cloned().collect::<RangeSet<u64>>().into_iter().collect()
 }
 
 /// Cuts `seqs` wherever `map` changes, and gives each piece with its value.

@@ -13,6 +13,7 @@ use super::finder::Finder;
 use super::{Delivery, Ending, position};
 use crate::bundle::Member;
 use crate::limits::DELIVERY_BYTES;
+use crate::ranges::merged;
 use crate::topic::{Command, Outcome, PublisherKey, Subscribe, Topic, check_seqs, kept_size};
 
 pub(super) async fn answer(
@@ -56,12 +57,12 @@ async fn command(
         TopicCall::EditSubscription { name, settings } => Command::EditSubscription { name, settings },
         TopicCall::Seek { name, to } => Command::Seek { name, to: position::for_command(member, to).await? },
         TopicCall::RemoveSubscription { name } => Command::RemoveSubscription { name },
-        TopicCall::Ack { name, seqs } => Command::Ack { name, seqs: limited(seqs)? },
+        TopicCall::Ack { name, seqs } => Command::Ack { name, seqs: checked(seqs)? },
         TopicCall::Nak { name, seqs, delay } => {
-            Command::Nak { seqs: matching(delivery, member, &name, limited(seqs)?).await?, name, delay }
+            Command::Nak { seqs: matching(delivery, member, &name, checked(seqs)?).await?, name, delay }
         }
         TopicCall::RetryDead { name, seqs } => {
-            Command::RetryDead { name, seqs: seqs.map(limited).transpose()? }
+            Command::RetryDead { name, seqs: seqs.map(checked).transpose()? }
         }
         TopicCall::Info
         | TopicCall::ListPublishers { .. }
@@ -112,12 +113,19 @@ fn topic_info(member: &Member) -> TopicInfo {
     info
 }
 
-fn limited(seqs: Seqs) -> Result<Seqs, Failure> {
+/// The topic checks the ranges against its end.
+fn checked(seqs: Seqs) -> Result<Seqs, Failure> {
+    check_count(&seqs)?;
+    check_seqs(&seqs, u64::MAX)?;
+    Ok(merged(&seqs))
+}
+
+fn check_count(seqs: &Seqs) -> Result<(), Failure> {
     if seqs.len() > MAX_SETTLE_RANGES {
         return Err(Code::OverLimit
             .because(format!("one request covers at most {MAX_SETTLE_RANGES} separate ranges; split it")));
     }
-    Ok(seqs)
+    Ok(())
 }
 
 /// The part of `seqs` that the subscription selects. A NAK must not make it receive anything else.
@@ -134,15 +142,15 @@ async fn matching(
     })?;
     let mut selected = Seqs::new();
     for mut seqs in seqs {
-        let mut finder = Finder::new(delivery, member, &filters, seqs.start, Some(seqs.end - 1));
+        let mut finder = Finder::new(delivery, member, &filters, Some(seqs.end - 1));
         while !seqs.is_empty() {
             let found = finder.find(seqs.start).await?;
             if found.end == seqs.start {
-                finder.more().await;
+                finder.more(seqs.start).await;
             }
             seqs.start = found.end;
             selected.extend(found.seqs);
-            selected = limited(selected)?;
+            check_count(&selected)?;
         }
     }
     Ok(selected)

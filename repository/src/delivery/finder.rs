@@ -38,17 +38,11 @@ pub(super) struct Finder {
 }
 
 impl Finder {
-    /// A finder for `from..=to`.
-    pub fn new(
-        delivery: &Delivery,
-        member: &Arc<Member>,
-        filters: &[Filter],
-        from: u64,
-        to: Option<u64>,
-    ) -> Self {
+    /// A finder that looks no further than `to`.
+    pub fn new(delivery: &Delivery, member: &Arc<Member>, filters: &[Filter], to: Option<u64>) -> Self {
         let watcher = (!filters.is_empty() && to.is_none()).then(|| {
             let tail = delivery.tails.share(MemberKey::of(member), |_| true, || Tail::start(member.clone()));
-            tail.watch(filters, from)
+            tail.watch(filters)
         });
         let end = to.map_or(u64::MAX, |to| to.saturating_add(1));
         Self { member: member.clone(), filters: filters.to_vec(), end, progress: member.progress(), watcher }
@@ -77,10 +71,11 @@ impl Finder {
         }
     }
 
-    /// Waits until `find` may get further. It is safe to cancel.
-    pub async fn more(&mut self) {
+    /// Waits until `find` may get further, or until retention closes in on `position`, where a
+    /// successor of the session would start. It is safe to cancel.
+    pub async fn more(&mut self, position: u64) {
         match &self.watcher {
-            Some(watcher) => watcher.woken().await,
+            Some(watcher) => watcher.woken(position).await,
             None => changed(&mut self.progress).await,
         }
     }

@@ -17,6 +17,8 @@ mod read;
 mod registry;
 mod subscriber;
 mod tail;
+#[cfg(test)]
+mod tests;
 
 use std::sync::Arc;
 

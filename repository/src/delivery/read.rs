@@ -38,7 +38,7 @@ pub(super) async fn run(
         member,
         responses: &channel.responses,
         credit: &credit,
-        finder: Finder::new(delivery, member, &read.subjects, from, to),
+        finder: Finder::new(delivery, member, &read.subjects, to),
         unsent: RangeSet::new(),
         searched: from,
         reported: from,
@@ -132,7 +132,7 @@ impl Reader<'_> {
         } else if self.reported < self.searched && self.reported < self.member.state(horizon) {
             self.send(self.responses.reserve(0).await?, Vec::new());
         } else {
-            self.finder.more().await;
+            self.finder.more(self.reported).await;
         }
         Ok(())
     }

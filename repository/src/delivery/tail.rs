@@ -45,9 +45,9 @@ impl Tail {
         Self { _reader: AbortOnDropHandle::new(tokio::spawn(follow(member, matches.clone()))), matches }
     }
 
-    /// Starts noting matches for a session that is at `position`.
-    pub fn watch(self: Arc<Self>, filters: &[Filter], position: u64) -> Watcher {
-        let (id, wake) = self.matches.lock().add(filters, position);
+    /// Starts noting matches for a session.
+    pub fn watch(self: Arc<Self>, filters: &[Filter]) -> Watcher {
+        let (id, wake) = self.matches.lock().add(filters);
         Watcher { tail: self, id, filters: filters.to_vec(), wake }
     }
 }
@@ -94,7 +94,9 @@ impl Watcher {
         self.tail.matches.lock().found(self.id, from)
     }
 
-    pub async fn woken(&self) {
+    /// Waits for a match, or until the [`horizon`] has passed `position`.
+    pub async fn woken(&self, position: u64) {
+        self.tail.matches.lock().park(self.id, position);
         self.wake.notified().await;
     }
 }
@@ -117,7 +119,7 @@ struct Watch {
     /// `hits` holds every match from this number on.
     known_from: u64,
     hits: VecDeque<Range<u64>>,
-    /// Where the topic was when the session was last asked to record its position.
+    /// The number that a successor of the session would start from.
     position: u64,
     wake: Arc<Notify>,
 }
@@ -139,10 +141,11 @@ impl Matches {
         Self { next, trie: Trie::default(), watches: BTreeMap::new(), last_id: 0 }
     }
 
-    fn add(&mut self, filters: &[Filter], position: u64) -> (u64, Arc<Notify>) {
+    fn add(&mut self, filters: &[Filter]) -> (u64, Arc<Notify>) {
         self.last_id += 1;
         let wake = Arc::new(Notify::new());
-        let watch = Watch { known_from: self.next, hits: VecDeque::new(), position, wake: wake.clone() };
+        let watch =
+            Watch { known_from: self.next, hits: VecDeque::new(), position: u64::MAX, wake: wake.clone() };
         self.watches.insert(self.last_id, watch);
         for filter in filters {
             self.trie.insert(filter, self.last_id);
@@ -155,6 +158,10 @@ impl Matches {
         for filter in filters {
             self.trie.remove(filter, &id);
         }
+    }
+
+    fn park(&mut self, id: u64, position: u64) {
+        self.watches.entry(id).and_modify(|watch| watch.position = position);
     }
 
     fn found(&mut self, id: u64, from: u64) -> Option<Found> {
@@ -200,7 +207,7 @@ impl Matches {
 
     fn wake_behind(&mut self, horizon: u64) {
         for watch in self.watches.values_mut().filter(|watch| watch.position < horizon) {
-            watch.position = self.next;
+            watch.position = u64::MAX;
             watch.wake.notify_one();
         }
     }
@@ -227,7 +234,7 @@ mod tests {
 
     fn watch(matches: &mut Matches, filters: &[&str]) -> (u64, impl Fn() -> bool + use<>) {
         let filters: Vec<Filter> = filters.iter().map(|filter| filter.parse().unwrap()).collect();
-        let (id, wake) = matches.add(&filters, 1);
+        let (id, wake) = matches.add(&filters);
         (id, move || wake.notified().now_or_never().is_some())
     }
 
@@ -243,10 +250,11 @@ mod tests {
         store(&mut matches, 5, &["eu/bern"]);
         assert!(eu_woken());
 
+        matches.park(us, 3);
         matches.wake_behind(3);
-        assert!(us_woken());
-        matches.wake_behind(4);
         assert!(!us_woken());
+        matches.wake_behind(4);
+        assert!(us_woken());
     }
 
     #[test]

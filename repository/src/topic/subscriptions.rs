@@ -9,6 +9,7 @@ use restante_protocol::{Code, Failure, Name, OnNak, SubscriptionSetting, Subscri
 use super::holder::Holder;
 use super::{Outcome, Settle, Start, Subscribe, Subscription, Topic};
 use crate::limits::MAX_SUBSCRIPTIONS;
+use crate::ranges::merged;
 
 impl Topic {
     pub fn subscription(&self, name: &Name) -> Result<&Subscription, Failure> {
@@ -146,7 +147,7 @@ impl Topic {
         check_seqs(seqs, self.last_seq)?;
         row.changes += 1;
         // A number that is named twice fails once.
-        for seqs in seqs.iter().cloned().collect::<rangemap::RangeSet<u64>>() {
+        for seqs in merged(seqs) {
             row.nak(&seqs, delay, self.time);
         }
         Ok(Outcome::Done)

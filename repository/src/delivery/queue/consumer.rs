@@ -82,7 +82,8 @@ impl Consumer {
     }
 
     pub fn remove(&mut self, seqs: &Range<u64>, pool: &mut Pool) {
-        if self.picks().iter().any(|pick| pick.seqs.start < seqs.end && seqs.start < pick.seqs.end) {
+        let later = &self.picks()[self.picks().partition_point(|pick| pick.seqs.end <= seqs.start)..];
+        if later.first().is_some_and(|pick| pick.seqs.start < seqs.end) {
             self.unpick(pool);
         }
         self.sent.take(seqs);

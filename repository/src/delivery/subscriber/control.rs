@@ -18,6 +18,7 @@ use crate::delivery::finder::changed;
 use crate::delivery::misplaced;
 use crate::delivery::tail::horizon;
 use crate::limits::MAX_SESSION_COMMANDS;
+use crate::ranges::merged;
 use crate::topic::{Command, Report, Settle, Topic, check_seqs};
 
 pub(super) struct Control<'a> {
@@ -141,6 +142,7 @@ impl<'a> Control<'a> {
     ) -> Result<(), Failure> {
         let Seat { desk, id, .. } = self.seat;
         check(&settle, desk.member.state(Topic::last_seq))?;
+        let settle = wire::Settle { taken: merged(&settle.taken), acks: merged(&settle.acks), ..settle };
         let news = desk.change(|queue, view| {
             queue.settle(*id, &settle, view);
             let through = if settle.id > 0 { queue.through(view) } else { 0 };

@@ -21,6 +21,7 @@ use super::finder::Finder;
 use super::registry::{MemberKey, Registry};
 use super::{Delivery, Ending, Stop, held, position, refusal};
 use crate::bundle::Member;
+use crate::ranges::merged;
 use crate::topic::{Command, Fence, Outcome, Subscribe, check_seqs};
 
 #[derive(Default)]
@@ -64,8 +65,8 @@ pub(super) async fn run(
     let holding = open.resume.as_ref().filter(|resume| resume.revision == fence.revision);
     let holding = holding.map_or(&[][..], |resume| &resume.holding);
     check_seqs(holding, subscribed.last_seq)?;
-    let mut seat = Seat::take(desk, subscribed.to, holding)?;
-    let finder = Finder::new(delivery, member, &settings.subjects, subscribed.info.floor + 1, subscribed.to);
+    let mut seat = Seat::take(desk, subscribed.to, &merged(holding))?;
+    let finder = Finder::new(delivery, member, &settings.subjects, subscribed.to);
     channel.responses.send(Response::Subscribed(Box::new(subscribed))).await?;
 
     let responses = channel.responses.clone();

@@ -47,7 +47,8 @@ async fn take_turn(seat: &Seat, finder: &mut Finder) -> Result<Option<(Vec<Pick>
     let mut changes = desk.changes();
     loop {
         changes.mark_unchanged();
-        match desk.with(|queue, view| queue.step(*id, view))? {
+        let (step, floor) = desk.with(|queue, view| (queue.step(*id, view), view.row.floor()))?;
+        match step {
             Step::Wait => return Ok(None),
             Step::Fetch(picks, max_bytes) => {
                 desk.changed();
@@ -58,7 +59,8 @@ async fn take_turn(seat: &Seat, finder: &mut Finder) -> Result<Option<(Vec<Pick>
                 found if found.end > from => desk.change(|queue, view| queue.searched(&found, view))?,
                 _ => tokio::select! {
                     biased;
-                    () = finder.more() => {}
+                    // The other half may have a position to record, even if nothing is new.
+                    () = finder.more(floor + 1) => desk.changed(),
                     () = changed(&mut changes) => {}
                 },
             },

@@ -1,0 +1,7 @@
+//! Sessions on a running repository, frame by frame.
+
+mod calls;
+mod client;
+mod publishing;
+mod reading;
+mod subscribing;
