@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use restante_protocol::call::{BundleChange, ClusterCall, Reply, TopicCall};
-use restante_protocol::limits::MAX_PAGE_ROWS;
 use restante_protocol::wire::{Request, Response};
 
 use crate::steering::{Purpose, Steering, Tries};
@@ -92,7 +91,7 @@ pub(crate) async fn all_pages<T, F: Future<Output = Result<Vec<T>>>>(
     let mut all = Vec::new();
     loop {
         let rows = page(all.last().map(name).cloned()).await?;
-        let is_last = rows.len() < MAX_PAGE_ROWS;
+        let is_last = rows.is_empty();
         all.extend(rows);
         if is_last {
             return Ok(all);

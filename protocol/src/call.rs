@@ -1,13 +1,14 @@
 //! Requests that have one answer. They travel as JSON.
 //!
-//! Every call can be repeated after an unknown outcome. A listing returns up to
-//! [`MAX_PAGE_ROWS`](crate::limits::MAX_PAGE_ROWS) rows after `after`; a shorter page is the last.
+//! Every call can be repeated after an unknown outcome. A listing returns a [`page`] of the rows
+//! after `after`, and an empty page is the last.
 
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
+use crate::limits::{MAX_PAGE_BYTES, MAX_PAGE_ROWS};
 use crate::wire::{Seqs, TopicRef};
 use crate::{
     BundleInfo, CheckReport, Name, Position, PublisherInfo, RepositoryInfo, Role, SubscriptionInfo,
@@ -130,4 +131,26 @@ pub struct RouteMember {
     /// Whether it leads, or would be asked to.
     pub leader: bool,
     pub up: bool,
+}
+
+/// As many of the first `rows` as fit into one reply.
+pub fn page<T: Serialize>(rows: impl IntoIterator<Item = T>) -> Vec<T> {
+    let mut bytes = 0;
+    let fits = |row: &T| {
+        let before = bytes;
+        bytes += serde_json::to_vec(row).map_or(0, |json| json.len());
+        before < MAX_PAGE_BYTES
+    };
+    rows.into_iter().take(MAX_PAGE_ROWS).take_while(fits).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_page_is_limited_in_rows_and_in_bytes() {
+        assert_eq!(page(0..5000).len(), MAX_PAGE_ROWS);
+        assert_eq!(page(std::iter::repeat("x".repeat(MAX_PAGE_BYTES / 4))).len(), 4);
+    }
 }

@@ -44,6 +44,8 @@ pub const MAX_SETTLES_IN_FLIGHT: usize = 16;
 pub const MAX_HELD_RANGES: usize = 65_536;
 /// Rows in one page of a listing.
 pub const MAX_PAGE_ROWS: usize = 1000;
+/// The size at which such a page is closed, so that it fits into a frame.
+pub const MAX_PAGE_BYTES: usize = MIB;
 
 /// Voters in a bundle. Every write waits for a majority of them.
 pub const MAX_VOTERS: usize = 9;

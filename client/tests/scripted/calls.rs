@@ -63,7 +63,7 @@ async fn pages_are_joined() {
     let mut cluster = Cluster::new(&[("a", 0)]);
     let client = cluster.connect("a:1").await;
     let script = async {
-        for (after, rows) in [(None, MAX_PAGE_ROWS), (Some(name("default")), 1)] {
+        for (after, rows) in [(None, MAX_PAGE_ROWS), (Some(name("default")), 1), (Some(name("default")), 0)] {
             let call = cluster.accept().await;
             assert_eq!(call.request, Request::Cluster(ClusterCall::ListTopics { after }));
             call.send(Response::Reply(Reply::Topics(vec![TopicListing::default(); rows])));

@@ -139,7 +139,7 @@ pub fn requests() -> Vec<Request> {
     };
     let naks = vec![(7..8, Some(Duration::from_millis(1500))), (9..10, None)];
     let mut requests = vec![
-        Request::Hello(Hello { proxied: true }),
+        Request::Hello(Hello { proxied: true, ..Hello::default() }),
         Request::Ping(1 << 40),
         Request::OpenPublisher(OpenPublisher { topic: topic(), name: Some(name("p")), claim: CLAIM }),
         Request::Publish(Publish { counter: 7, confirmed: 5, batch: batch() }),

@@ -1,7 +1,6 @@
 //! Answers calls about the cluster and its repositories.
 
-use restante_protocol::call::{ClusterCall, Reply};
-use restante_protocol::limits::MAX_PAGE_ROWS;
+use restante_protocol::call::{ClusterCall, Reply, page};
 use restante_protocol::{Code, Failure, Name, RepositoryInfo};
 
 use super::Cluster;
@@ -35,11 +34,7 @@ impl Cluster {
             ClusterCall::ListTopics { after } => {
                 self.directory.refresh().await;
                 Ok(Reply::Topics(self.read(|catalog| {
-                    catalog
-                        .topics_after(after.as_ref())
-                        .take(MAX_PAGE_ROWS)
-                        .filter_map(|id| catalog.listing(id))
-                        .collect()
+                    page(catalog.topics_after(after.as_ref()).filter_map(|id| catalog.listing(id)))
                 })))
             }
             ClusterCall::RemoveTopic { topic } => self.remove_topic(&topic).await.map(|()| Reply::Done),

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use restante_protocol::call::{Reply, TopicCall};
+use restante_protocol::call::{Reply, TopicCall, page};
 use restante_protocol::limits::{MAX_PAGE_ROWS, MAX_SETTLE_RANGES};
 use restante_protocol::wire::{DeadLetter, Item, Response, Seqs};
 use restante_protocol::{Code, Failure, Name, TopicInfo};
@@ -76,12 +76,12 @@ async fn command(
 fn reply(topic: &Topic, call: &TopicCall, outcome: &Outcome) -> Result<Reply, Failure> {
     Ok(match (call, outcome) {
         (TopicCall::ListPublishers { after }, _) => {
-            Reply::Publishers(topic.publishers_after(after.as_ref()).take(MAX_PAGE_ROWS).collect())
+            Reply::Publishers(page(topic.publishers_after(after.as_ref())))
         }
         (TopicCall::Publisher { name }, _) => Reply::Publishers(vec![topic.publisher(name)?]),
         (TopicCall::ListSubscriptions { after }, _) => {
-            let rows = topic.subscriptions_after(after.as_ref()).take(MAX_PAGE_ROWS);
-            Reply::Subscriptions(rows.map(|(name, row)| row.info(name, topic.last_seq())).collect())
+            let rows = topic.subscriptions_after(after.as_ref());
+            Reply::Subscriptions(page(rows.map(|(name, row)| row.info(name, topic.last_seq()))))
         }
         (
             TopicCall::AddSubscription { name, .. }
