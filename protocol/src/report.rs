@@ -114,6 +114,8 @@ pub struct BundleInfo {
     pub members: Vec<MemberInfo>,
     /// Whether every change of members that was asked for is complete.
     pub settled: bool,
+    /// The newest Raft term that a member reports. It rises with each election.
+    pub term: u64,
 }
 
 /// A named publisher's row.

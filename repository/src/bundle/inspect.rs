@@ -11,6 +11,7 @@ use crate::limits::{APPEND_BYTES, BRIEF_BARRIER, DIGEST_BYTES};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Status {
+    pub term: u64,
     pub leading: bool,
     /// Whether it has everything that was confirmed before it was asked.
     pub current: bool,
@@ -34,6 +35,7 @@ impl Member {
             self.group.has_quorum() && matches!(timeout(patience, self.barrier()).await, Ok(Ok(())));
         let progress = *self.progress().borrow();
         Status {
+            term: self.group.view().borrow().term,
             leading: self.group.is_leading() && self.group.has_quorum(),
             current,
             first_seq: progress.first_seq,

@@ -147,14 +147,17 @@ impl Cluster {
                 info.role = wished.or(settled).unwrap_or_default();
                 info.leader = status.as_ref().is_ok_and(|status| status.leading);
                 info.up = status.is_ok();
-                info.last_seq = status.map_or(0, |status| status.last_seq);
+                info.last_seq = status.as_ref().map_or(0, |status| status.last_seq);
                 info.joining = wished.is_some() && wished != settled;
                 info.leaving = wished.is_none();
-                info
+                (info, status.map_or(0, |status| status.term))
             }
         };
         let mut info = BundleInfo::default();
-        info.members = join_all(bundle.holders().filter(is_shown).map(describe)).await;
+        for (member, term) in join_all(bundle.holders().filter(is_shown).map(describe)).await {
+            info.members.push(member);
+            info.term = info.term.max(term);
+        }
         info.members.sort_by(|a, b| a.name.cmp(&b.name));
         info.settled = bundle.is_settled();
         Ok(info)

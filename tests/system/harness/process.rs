@@ -84,6 +84,15 @@ impl Process {
         1024 * line.trim_end_matches("kB").trim().parse::<u64>().unwrap()
     }
 
+    /// The processor time that it has used, in its own code and in the kernel.
+    #[allow(dead_code, reason = "the benchmarks share this harness")]
+    pub fn cpu_time(&self) -> std::time::Duration {
+        const TICK_MILLIS: u64 = 10;
+        let stat = std::fs::read_to_string(format!("/proc/{}/stat", self.child.id())).unwrap();
+        let times = stat.rsplit_once(')').unwrap().1.split_whitespace().skip(11).take(2);
+        std::time::Duration::from_millis(times.map(|ticks| ticks.parse::<u64>().unwrap() * TICK_MILLIS).sum())
+    }
+
     /// `kill -9`, unless it has ended by itself.
     pub fn kill(&mut self) -> Finished {
         self.child.kill().unwrap();
