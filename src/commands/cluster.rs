@@ -78,15 +78,20 @@ async fn drain(client: &Client, name: &Name, timeout: Duration) -> Result {
         total = repository.topics.max(total);
         progress.show(format!("moving topics off {name}"), total - repository.topics, total);
     };
-    // One large topic may take longer than the timeout, so the mark looks into the bundles.
+    // One large topic may take longer than the timeout. Only then is every bundle asked.
+    let mut held_before = None;
     let mark = async || {
+        let held = client.repositories().await?.iter().find(|it| it.name == *name).map(|it| it.topics);
         let mut moving = Vec::new();
-        for topic in client.topics().await? {
-            if topic.voters.contains(name) || topic.replay_members.contains(name) {
-                moving.push(unsettled(&client.topic(topic.name.as_str()).await?).await?);
+        if held == std::mem::replace(&mut held_before, held) {
+            for topic in client.topics().await? {
+                let members = unsettled(&client.topic(topic.name.as_str()).await?).await?;
+                if members.iter().any(|(member, _)| member == name) {
+                    moving.push(members);
+                }
             }
         }
-        Ok(moving)
+        Ok((held, moving))
     };
     while_advancing(timeout, client.wait_for_drain(name.as_str(), show), mark).await?;
     status(format_args!("{name} is drained"));

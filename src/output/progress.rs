@@ -13,10 +13,10 @@ impl Progress {
     }
 
     pub fn show(&self, doing: String, done: u64, total: u64) {
+        self.0.set_message(doing);
         self.0.update(|bar| {
             bar.set_len(total);
             bar.set_pos(done);
         });
-        self.0.set_message(doing);
     }
 }

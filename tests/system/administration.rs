@@ -1,5 +1,7 @@
 //! `topic`, `cluster`, `bundle`, `ping` and `context`, as scripts see them.
 
+use std::time::{Duration, Instant};
+
 use serde_json::{Value, json};
 
 use crate::harness::{Cluster, numbered, wait_until};
@@ -126,6 +128,17 @@ fn changes_of_members_return_when_they_are_complete() {
     cluster.cli("cluster rm b --force").ok();
     wait_until("b to go", || column(&cluster.cli("cluster ls").json(), "name") == json!(["a", "c", "d"]));
     assert_eq!(cluster.cli("replay orders --via a").ok().stdout, numbered(1..=1000));
+}
+
+#[test]
+fn a_drain_outlasts_the_timeout_while_one_topic_advances() {
+    let cluster = Cluster::start_with(&["--catch-up-rate 1MB/s", ""]);
+    cluster.cli("topic add orders --on a").ok();
+    cluster.cli("pub orders").stdin(("x".repeat(9999) + "\n").repeat(1500)).ok();
+    let start = Instant::now();
+    cluster.cli("cluster drain a --timeout 6s").ok();
+    assert!(start.elapsed() > Duration::from_secs(10), "the copy was not slow enough to show anything");
+    assert_eq!(cluster.cli("bundle ls orders").object()["name"], "b");
 }
 
 #[test]
