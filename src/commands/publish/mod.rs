@@ -88,7 +88,7 @@ pub async fn run(args: Args, global: &Global) -> Result {
         Err(error) => Err(error.and("nothing was stored")),
     };
     // Every event's fate is known by now. Closing only lets the topic forget the session sooner.
-    if sent.is_ok() || !tally.has_failed() {
+    if !tally.has_failed() {
         let _ = sender.publisher.close().await;
     }
     sent?;

@@ -86,9 +86,7 @@ impl Tally {
 
     /// Adds what is stored to the reason for stopping.
     pub fn explain(&self, mut error: Error) -> Error {
-        if self.unknown > 0 {
-            error.exit = Exit::Unknown;
-        }
+        error.exit = if self.unknown > 0 { Exit::Unknown } else { Exit::Failed };
         let stored = format!(
             "{} {} stored",
             counted(self.stored, "line"),
