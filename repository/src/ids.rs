@@ -1,4 +1,4 @@
-//! The numbers that name repositories and members inside a cluster.
+//! The numbers that name repositories, members and users inside a cluster.
 
 use std::fmt;
 
@@ -7,6 +7,10 @@ use serde::{Deserialize, Serialize};
 /// One incarnation of a repository. A wiped repository gets a new one.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub(crate) struct RepositoryId(pub u32);
+
+/// One user. A user that is made again under the same name gets a new one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub(crate) struct UserId(pub u64);
 
 /// One incarnation of one member of one group, and its Raft id. It is never used again with an
 /// empty or shortened log.

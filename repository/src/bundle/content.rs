@@ -12,7 +12,7 @@ use tokio::sync::watch;
 use super::decode;
 use crate::consensus::Machine;
 use crate::index::{Location, TopicIndex};
-use crate::topic::{Command, RULES, Topic};
+use crate::topic::{Actor, Command, RULES, Topic};
 
 /// The events that a member can serve.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -72,9 +72,9 @@ impl Machine for Content {
         let (mut outcomes, mut touched) = (Vec::new(), Vec::new());
         let mut topic = self.topic.write();
         for (bytes, position) in commands.zip(0..) {
-            let command: Command = decode(bytes)?;
+            let (actor, command): (Actor, Command) = decode(bytes)?;
             let offset = topic.stored_bytes();
-            let outcome = topic.apply(time, &command);
+            let outcome = topic.apply(time, &actor, &command);
             if let Some(run) = outcome.stored_at().and_then(|seq| command.run(seq, topic.time())) {
                 let (count, size) = (run.batch.count(), run.batch.size() as u32);
                 let location =

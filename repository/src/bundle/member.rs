@@ -20,7 +20,7 @@ use super::{Directory, decode, storage_failure};
 use crate::consensus::{Group, Proposed, Stored, commands_of};
 use crate::ids::{MemberId, RepositoryId};
 use crate::index::{Location, TopicIndex};
-use crate::topic::{Command, Outcome, Topic};
+use crate::topic::{Actor, Command, Outcome, Topic};
 
 pub(crate) struct Member {
     pub(super) topic_id: Uuid,
@@ -86,16 +86,16 @@ impl Member {
     ///
     /// A later command may be stored although an earlier one failed. The outcome may arrive before
     /// this member has applied the command.
-    pub async fn submit(&self, command: Command) -> Pending {
-        let mut bytes = Vec::with_capacity(command.size() + 256);
-        codec::encode_into(&command, &mut bytes);
+    pub async fn submit(&self, actor: &Actor, command: Command) -> Pending {
+        let mut bytes = Vec::with_capacity(command.size() + 512);
+        codec::encode_into(&(actor, &command), &mut bytes);
         drop(command);
         Pending(self.group.submit(bytes.into()).await)
     }
 
     /// Submits a command, and waits until this member has applied it.
-    pub async fn propose(&self, command: Command) -> Result<Outcome, Failure> {
-        let stored = self.submit(command).await.0.await?;
+    pub async fn propose(&self, actor: &Actor, command: Command) -> Result<Outcome, Failure> {
+        let stored = self.submit(actor, command).await.0.await?;
         // It is stored, so the failure must not say otherwise.
         self.group
             .until_applied(stored.index)
@@ -182,8 +182,9 @@ impl Member {
 }
 
 fn run_at(commands: &[Bytes], location: &Location) -> std::io::Result<Run> {
-    let command: Option<Command> = commands.get(location.command as usize).map(decode).transpose()?;
-    let run = command.and_then(|command| command.run(location.seq, location.time));
+    let command: Option<(Actor, Command)> =
+        commands.get(location.command as usize).map(decode).transpose()?;
+    let run = command.and_then(|(_, command)| command.run(location.seq, location.time));
     run.filter(|run| run.batch.count() == location.count).ok_or_else(|| {
         std::io::Error::other(format!("the index and the log disagree about event {}", location.seq))
     })

@@ -146,5 +146,5 @@ fn founding(entry: &TopicEntry, key: Key) -> Founding {
         return Founding::default();
     }
     let found = topic::Command::Found { generation: entry.generation, rules, settings };
-    consensus::founding(founders, codec::encode(&found).into())
+    consensus::founding(founders, codec::encode(&(topic::Actor::default(), found)).into())
 }

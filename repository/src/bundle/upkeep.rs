@@ -12,6 +12,7 @@ use super::retention::Retention;
 use super::{Key, Member, Shelf, storage_failure};
 use crate::consensus::Fault;
 use crate::limits::{RETENTION_PAUSE, UNLOAD_AFTER, UPKEEP_INTERVAL};
+use crate::topic::Actor;
 
 pub(super) async fn run(shelf: Arc<Shelf>, member: Arc<Member>) {
     let group = &member.group;
@@ -89,7 +90,7 @@ impl Upkeep {
     async fn trim(&mut self, member: &Member) -> Option<Timestamp> {
         while member.group.is_leading() {
             match self.retention.plan(member).await {
-                Ok(Some(trim)) if member.propose(trim.clone()).await.is_ok() => {}
+                Ok(Some(trim)) if member.propose(&Actor::default(), trim.clone()).await.is_ok() => {}
                 Ok(_) => break,
                 Err(failure) if failure.code == restante_protocol::Code::Unavailable => break,
                 Err(failure) => {

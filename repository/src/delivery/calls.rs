@@ -14,16 +14,17 @@ use super::{Delivery, Ending, position};
 use crate::bundle::Member;
 use crate::limits::DELIVERY_BYTES;
 use crate::ranges::merged;
-use crate::topic::{Command, Outcome, PublisherKey, Subscribe, Topic, check_seqs, kept_size};
+use crate::topic::{Actor, Command, Outcome, PublisherKey, Subscribe, Topic, check_seqs, kept_size};
 
 pub(super) async fn answer(
     delivery: &Delivery,
     member: &Arc<Member>,
+    actor: &Actor,
     call: &TopicCall,
     responses: &Responses,
 ) -> Ending {
     let outcome = match command(delivery, member, call.clone()).await? {
-        Some(command) => member.propose(command).await?.into_result()?,
+        Some(command) => member.propose(actor, command).await?.into_result()?,
         None => member.barrier().await.map(|()| Outcome::Done)?,
     };
     // A page may be large, so it is made only when the connection has room for it.

@@ -29,7 +29,7 @@ use self::channel::{Channel, Gone};
 use self::registry::{MemberKey, Registry};
 use crate::bundle::Member;
 use crate::ids::RepositoryId;
-use crate::topic::Outcome;
+use crate::topic::{Actor, Outcome};
 
 /// What the sessions of one repository have in common.
 #[derive(Default)]
@@ -66,12 +66,20 @@ impl From<Gone> for Stop {
 
 impl Delivery {
     /// Runs a session or answers a call, to the channel's end.
-    pub async fn serve(&self, member: Arc<Member>, request: Request, channel: &mut Channel) -> Served {
+    pub async fn serve(
+        &self,
+        member: Arc<Member>,
+        actor: &Actor,
+        request: Request,
+        channel: &mut Channel,
+    ) -> Served {
         // Boxed, so that each kind of session takes only its own memory.
         let result = match &request {
-            Request::Topic(_, call) => Box::pin(calls::answer(self, &member, call, &channel.responses)).await,
-            Request::OpenPublisher(open) => Box::pin(publisher::run(&member, open, channel)).await,
-            Request::Subscribe(open) => Box::pin(subscriber::run(self, &member, open, channel)).await,
+            Request::Topic(_, call) => {
+                Box::pin(calls::answer(self, &member, actor, call, &channel.responses)).await
+            }
+            Request::OpenPublisher(open) => Box::pin(publisher::run(&member, actor, open, channel)).await,
+            Request::Subscribe(open) => Box::pin(subscriber::run(self, &member, actor, open, channel)).await,
             Request::Read(open) => Box::pin(read::run(self, &member, open, channel)).await,
             _ => Err(Code::Protocol.because("this request cannot open a channel").into()),
         };

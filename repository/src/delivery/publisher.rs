@@ -16,31 +16,44 @@ use super::channel::{Channel, Inbound};
 use super::{Ending, Stop, held, misplaced, refusal};
 use crate::bundle::{Attendance, Member, Pending};
 use crate::limits::PUBLISH_WINDOW_BYTES;
-use crate::topic::{Command, Outcome, Publish, PublisherKey};
+use crate::topic::{Actor, Command, Outcome, Publish, PublisherKey};
 
-pub(super) async fn run(member: &Arc<Member>, open: &OpenPublisher, channel: &mut Channel) -> Ending {
+pub(super) async fn run(
+    member: &Arc<Member>,
+    actor: &Actor,
+    open: &OpenPublisher,
+    channel: &mut Channel,
+) -> Ending {
     let key = open.name.clone().map_or(PublisherKey::Anonymous(open.claim.instance), PublisherKey::Named);
-    let opened =
-        match member.propose(Command::OpenPublisher { publisher: key.clone(), claim: open.claim }).await? {
-            Outcome::PublisherOpened { epoch, next_counter, last_hash, recent } => PublisherOpened {
-                epoch,
-                next_counter,
-                last_hash,
-                recent,
-                window_bytes: PUBLISH_WINDOW_BYTES as u32,
-            },
-            Outcome::Held { epoch } => return held(channel, epoch).await,
-            other => return Err(refusal(other).into()),
-        };
+    let opened = match member
+        .propose(actor, Command::OpenPublisher { publisher: key.clone(), claim: open.claim })
+        .await?
+    {
+        Outcome::PublisherOpened { epoch, next_counter, last_hash, recent } => PublisherOpened {
+            epoch,
+            next_counter,
+            last_hash,
+            recent,
+            window_bytes: PUBLISH_WINDOW_BYTES as u32,
+        },
+        Outcome::Held { epoch } => return held(channel, epoch).await,
+        other => return Err(refusal(other).into()),
+    };
     let mut attendance = member.attend(false);
-    let mut session =
-        Session { member, key, epoch: opened.epoch, flights: VecDeque::new(), answers: VecDeque::new() };
+    let mut session = Session {
+        member,
+        actor,
+        key,
+        epoch: opened.epoch,
+        flights: VecDeque::new(),
+        answers: VecDeque::new(),
+    };
     channel.responses.send(Response::PublisherOpened(opened)).await?;
     session.relay(channel, &mut attendance).await?;
     if session.key.name().is_none() {
         // If this fails, the row goes when it has been idle.
         let forget = Command::RemovePublisher { publisher: session.key, epoch: Some(session.epoch) };
-        member.propose(forget).await.ok();
+        member.propose(actor, forget).await.ok();
     }
     Ok(Some(Response::Closed))
 }
@@ -54,6 +67,7 @@ struct Flight {
 
 struct Session<'a> {
     member: &'a Member,
+    actor: &'a Actor,
     key: PublisherKey,
     epoch: u64,
     flights: VecDeque<Flight>,
@@ -113,7 +127,7 @@ impl Session<'_> {
             Ok(last_hash) => {
                 let (publisher, epoch) = (self.key.clone(), self.epoch);
                 let publish = Publish { publisher, epoch, counter, confirmed, last_hash, batch };
-                Either::Left(self.member.submit(Command::Publish(publish)).await)
+                Either::Left(self.member.submit(self.actor, Command::Publish(publish)).await)
             }
             Err(failure) => Either::Right(ready(Ok(Outcome::Published(Published::Refused(failure))))),
         };

@@ -12,6 +12,7 @@ use super::native::Relay;
 use crate::cluster::{Node, Place};
 use crate::delivery::channel::Channel;
 use crate::delivery::{Delivery, Served};
+use crate::topic::Actor;
 
 pub(super) struct Service {
     pub node: Arc<Node>,
@@ -35,12 +36,14 @@ impl Service {
         }
         let (addresses, to_leader, request) = match self.node.place(topic_of(&request)?).await? {
             Place::Elsewhere(addresses) => (addresses, false, request),
-            Place::Here(member) => match self.delivery.serve(member, request, channel).await {
-                Served::Done => return Ok(()),
-                Served::AtLeader(leader, request) => {
-                    (Vec::from_iter(self.node.address_of(leader)), true, request)
+            Place::Here(member) => {
+                match self.delivery.serve(member, &Actor::default(), request, channel).await {
+                    Served::Done => return Ok(()),
+                    Served::AtLeader(leader, request) => {
+                        (Vec::from_iter(self.node.address_of(leader)), true, request)
+                    }
                 }
-            },
+            }
         };
         let onward = onward(hello, to_leader)?;
         self.relay.run(&addresses, self.node.welcome().cluster, onward, request, channel).await

@@ -8,6 +8,7 @@
 //! - A publish costs the same whatever the number of subscriptions.
 //! - Epochs and revisions come from one counter, so none is ever used twice.
 
+mod actor;
 mod command;
 mod dead;
 mod holder;
@@ -24,6 +25,7 @@ use std::collections::BTreeMap;
 use restante_protocol::{Failure, Name, Timestamp, TopicSetting, TopicSettings};
 use serde::{Deserialize, Serialize};
 
+pub(crate) use actor::Actor;
 pub(crate) use command::{
     Command, Fence, Outcome, Publish, PublisherKey, Report, Settle, Start, Subscribe, Trim, Verdict,
 };
@@ -67,8 +69,8 @@ impl Serial {
 }
 
 impl Topic {
-    /// Applies a command that the leader stamped with `time`.
-    pub fn apply(&mut self, time: Timestamp, command: &Command) -> Outcome {
+    /// Applies a command from `actor` that the leader stamped with `time`.
+    pub fn apply(&mut self, time: Timestamp, _actor: &Actor, command: &Command) -> Outcome {
         self.time = self.time.max(time);
         self.publishers.expire(self.time);
         self.ids.expire(self.id_horizon());

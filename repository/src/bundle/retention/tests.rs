@@ -13,7 +13,7 @@ use super::*;
 use crate::ids::MemberId;
 use crate::index::Indexes;
 use crate::limits::{RETENTION_READS, TRIM_KEPT_EVENTS};
-use crate::topic::{Outcome, Publish, PublisherKey, RULES, Start, Subscribe};
+use crate::topic::{Actor, Outcome, Publish, PublisherKey, RULES, Start, Subscribe};
 
 const MINUTE: Duration = Duration::from_secs(60);
 
@@ -62,7 +62,7 @@ impl Member {
     }
 
     fn apply(&mut self, command: Command) -> Outcome {
-        let outcome = self.topic.apply(self.now, &command);
+        let outcome = self.topic.apply(self.now, &Actor::default(), &command);
         assert!(!matches!(outcome, Outcome::Failed(_)), "{outcome:?}");
         outcome
     }

@@ -19,10 +19,11 @@ use crate::delivery::misplaced;
 use crate::delivery::tail::horizon;
 use crate::limits::MAX_SESSION_COMMANDS;
 use crate::ranges::merged;
-use crate::topic::{Command, Report, Settle, Topic, check_seqs};
+use crate::topic::{Actor, Command, Report, Settle, Topic, check_seqs};
 
 pub(super) struct Control<'a> {
     seat: &'a Seat,
+    actor: &'a Actor,
     channel: &'a mut Channel,
     attendance: Attendance,
     successors: Option<Successors>,
@@ -52,12 +53,23 @@ struct News {
 impl<'a> Control<'a> {
     pub fn new(
         seat: &'a Seat,
+        actor: &'a Actor,
         channel: &'a mut Channel,
         attendance: Attendance,
         successors: Option<Successors>,
     ) -> Self {
         let flights = VecDeque::new();
-        Self { seat, channel, attendance, successors, flights, settled: None, through: 0, connected: true }
+        Self {
+            seat,
+            actor,
+            channel,
+            attendance,
+            successors,
+            flights,
+            settled: None,
+            through: 0,
+            connected: true,
+        }
     }
 
     /// Runs until the client ends the session, and says whether it did so cleanly.
@@ -168,7 +180,7 @@ impl<'a> Control<'a> {
             let settle = Settle { name: desk.name.clone(), fence: desk.fence, acks, reports, through };
             // It is listed first, so that a session that is dropped meanwhile knows of the loss.
             self.flights.push_back(Flight { outcome: None, id: 0, _intake: None });
-            let outcome = desk.member.submit(Command::Settle(settle)).await;
+            let outcome = desk.member.submit(self.actor, Command::Settle(settle)).await;
             self.flights.back_mut().expect("a flight was just added").outcome = Some(outcome);
         }
     }

@@ -22,7 +22,7 @@ use super::registry::{MemberKey, Registry};
 use super::{Delivery, Ending, Stop, held, position, refusal};
 use crate::bundle::Member;
 use crate::ranges::merged;
-use crate::topic::{Command, Fence, Outcome, Subscribe, check_seqs};
+use crate::topic::{Actor, Command, Fence, Outcome, Subscribe, check_seqs};
 
 #[derive(Default)]
 pub(super) struct Subscribers {
@@ -34,6 +34,7 @@ pub(super) struct Subscribers {
 pub(super) async fn run(
     delivery: &Delivery,
     member: &Arc<Member>,
+    actor: &Actor,
     open: &wire::Subscribe,
     channel: &mut Channel,
 ) -> Ending {
@@ -42,7 +43,7 @@ pub(super) async fn run(
         delivery.subscribers.handovers.share((key, open.name.clone()), |_| true, Handover::default);
     let term = if looks_shared(member, open) { Some(lead(member).await?) } else { None };
     handover.wait().await;
-    let (fence, created) = match member.propose(command(member, open).await?).await? {
+    let (fence, created) = match member.propose(actor, command(member, open).await?).await? {
         Outcome::Subscribed { fence, created } => (fence, created),
         Outcome::Held { epoch } => return held(channel, epoch).await,
         other => return Err(refusal(other).into()),
@@ -70,7 +71,7 @@ pub(super) async fn run(
     channel.responses.send(Response::Subscribed(Box::new(subscribed))).await?;
 
     let responses = channel.responses.clone();
-    let mut control = Control::new(&seat, channel, attendance, successors);
+    let mut control = Control::new(&seat, actor, channel, attendance, successors);
     let clean = tokio::select! {
         biased;
         clean = control.run() => clean?,

@@ -133,8 +133,10 @@ fn a_checkpoint_at_any_point_changes_nothing_and_no_command_panics() {
             // Some leaders' clocks are behind, and anonymous publishers have time to expire.
             let time = Timestamp::default().plus(Duration::from_secs(step * 100 + rng.u64(..300)));
             let logged = Bytes::from(codec::encode(&command));
-            let (ours, theirs) =
-                (topic.apply(time, &command), twin.apply(time, &codec::decode(&logged).unwrap()));
+            let (ours, theirs) = (
+                topic.apply(time, &Actor::default(), &command),
+                twin.apply(time, &Actor::default(), &codec::decode(&logged).unwrap()),
+            );
             assert_eq!(codec::encode(&ours), codec::encode(&theirs), "seed {seed}: {command:?}");
             if rng.u8(..10) == 0 {
                 twin = codec::decode(&codec::encode(&twin).into()).unwrap();

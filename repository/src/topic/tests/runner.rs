@@ -60,8 +60,8 @@ impl goldenscript::Runner for Runner {
 impl Runner {
     fn apply(&mut self, command: &Command) -> Outcome {
         let mut twin: Topic = codec::decode(&codec::encode(&self.topic).into()).unwrap();
-        let outcome = self.topic.apply(self.now, command);
-        assert_eq!(codec::encode(&twin.apply(self.now, command)), codec::encode(&outcome));
+        let outcome = self.topic.apply(self.now, &Actor::default(), command);
+        assert_eq!(codec::encode(&twin.apply(self.now, &Actor::default(), command)), codec::encode(&outcome));
         assert_eq!(codec::encode(&twin), codec::encode(&self.topic));
         self.log.extend(outcome.stored_at().and_then(|seq| command.run(seq, self.topic.time())));
         outcome

@@ -16,7 +16,7 @@ use uuid::Uuid;
 use super::{ConsumerId, Queue, Step, View};
 use crate::delivery::fetch::{GAP, Parcel, Pick, seqs_of};
 use crate::delivery::finder::Found;
-use crate::topic::{Command, Outcome, Publish, PublisherKey, Settle, Start, Subscribe, Topic, Trim};
+use crate::topic::{Actor, Command, Outcome, Publish, PublisherKey, Settle, Start, Subscribe, Topic, Trim};
 
 const SECOND: Duration = Duration::from_secs(1);
 
@@ -53,6 +53,7 @@ impl Bench {
         let claim = Claim { instance: Uuid::nil(), attempt: 1, epoch: 0 };
         topic.apply(
             Timestamp::default(),
+            &Actor::default(),
             &Command::OpenPublisher { publisher: PublisherKey::Named(name()), claim },
         );
         let subscribe = Subscribe {
@@ -61,7 +62,10 @@ impl Bench {
             settings: settings.into(),
             claim: None,
         };
-        topic.apply(Timestamp::default(), &Command::Subscribe(subscribe)).into_result().unwrap();
+        topic
+            .apply(Timestamp::default(), &Actor::default(), &Command::Subscribe(subscribe))
+            .into_result()
+            .unwrap();
         let (start, elapsed) = (Instant::now(), Duration::ZERO);
         let queue = Queue::new(view(&topic, start, elapsed), false);
         let mut bench = Self { topic, log: Vec::new(), queue, start, elapsed, settles: 0, lagging: None };
@@ -70,8 +74,11 @@ impl Bench {
     }
 
     fn apply(&mut self, command: Command) -> Outcome {
-        let outcome =
-            self.topic.apply(Timestamp::default().plus(self.elapsed), &command).into_result().unwrap();
+        let outcome = self
+            .topic
+            .apply(Timestamp::default().plus(self.elapsed), &Actor::default(), &command)
+            .into_result()
+            .unwrap();
         self.log.extend(outcome.stored_at().and_then(|seq| command.run(seq, self.topic.time())));
         outcome
     }

@@ -1,0 +1,15 @@
+//! Who a command is from. It is logged before each command, so apply needs nothing from the catalog.
+
+use restante_protocol::{Name, PublicKey};
+use serde::{Deserialize, Serialize};
+
+use crate::ids::UserId;
+
+/// The default is the cluster itself.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Actor {
+    /// An open cluster has no users.
+    pub user: Option<(UserId, Name)>,
+    /// The key that the client came with. There is none for a password or a token.
+    pub key: Option<PublicKey>,
+}
