@@ -236,7 +236,13 @@ pub struct EncodedEvent<'a> {
     pub payload: &'a [u8],
 }
 
-impl EncodedEvent<'_> {
+impl<'a> EncodedEvent<'a> {
+    /// Its encoding, up to but without the payload's length.
+    pub fn metadata(&self) -> &'a [u8] {
+        let length_bytes = self.payload.len().max(1).ilog2() as usize / 7 + 1;
+        &self.encoded[..self.encoded.len() - self.payload.len() - length_bytes]
+    }
+
     pub fn size(&self) -> usize {
         self.encoded.len()
     }

@@ -24,6 +24,8 @@ pub mod codec;
 #[doc(hidden)]
 pub mod frame;
 #[doc(hidden)]
+pub mod trail;
+#[doc(hidden)]
 pub mod wire;
 
 pub use event::Event;

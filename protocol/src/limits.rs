@@ -52,6 +52,13 @@ pub const MAX_VOTERS: usize = 9;
 /// Voters and replay members in a bundle. The leader sends every write to each.
 pub const MAX_MEMBERS: usize = 32;
 
+/// Events in one signed ACK. A proof of one of them carries the hashes of all.
+pub const MAX_SIGNED_EVENTS: u64 = 4096;
+/// Signatures on one checkpoint: every voter's, and room for witnesses.
+pub const MAX_NOTE_SIGNATURES: usize = 100;
+/// Bytes in one record of a trail: room for the names of a topic's exempt subscriptions.
+pub const MAX_RECORD_BYTES: usize = 32 * MIB;
+
 /// How long a topic remembers an anonymous publisher that stores nothing.
 pub const ANONYMOUS_PUBLISHER_IDLE: Duration = Duration::from_secs(60 * 60);
 /// How often a client pings a connection, at least.
