@@ -9,6 +9,7 @@ use restante_protocol::Name;
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Cannot, Exit, Result};
+use crate::keys::make_private_folder;
 
 const FILE: &str = "contexts.toml";
 
@@ -32,6 +33,10 @@ fn home() -> Option<PathBuf> {
     variable("RESTANTE_HOME").or_else(|| Some(config()?.join("restante")))
 }
 
+pub fn required_home() -> Result<PathBuf> {
+    home().ok_or_else(|| Exit::Failed.because("there is no home folder: set RESTANTE_HOME"))
+}
+
 impl Contexts {
     pub fn load() -> Result<Self> {
         home().map_or_else(|| Ok(Self::default()), |home| Self::read(&home.join(FILE)))
@@ -48,11 +53,10 @@ impl Contexts {
 
     /// Applies `change` and replaces the file whole, one process at a time.
     pub fn update<T>(change: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
-        let home =
-            home().ok_or_else(|| Exit::Failed.because("there is no home folder: set RESTANTE_HOME"))?;
+        let home = required_home()?;
         let path = home.join(FILE);
         let saving = format!("save {}", path.display());
-        let lock = fs::create_dir_all(&home).and_then(|()| File::open(&home)).cannot(&saving)?;
+        let lock = make_private_folder(&home).and_then(|()| File::open(&home)).cannot(&saving)?;
         lock.lock().cannot(&saving)?;
 
         let mut contexts = Self::read(&path)?;

@@ -1,5 +1,6 @@
 //! The options that every command takes, and the cluster that they lead to.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use restante_client::{Client, ConnectOptions, Topic};
@@ -7,6 +8,7 @@ use restante_protocol::Name;
 
 use crate::contexts::Contexts;
 use crate::error::{Exit, Result};
+use crate::keys;
 use crate::values::{self, Parsed};
 
 const DEFAULT_SERVER: &str = "127.0.0.1:7400";
@@ -20,6 +22,9 @@ pub struct Global {
     /// Call the repositories of a saved context [env: RESTANTE_CONTEXT]
     #[arg(long, global = true, value_name = "NAME")]
     context: Option<Name>,
+    /// Your key [env: RESTANTE_KEY] [default: one made on first use, under RESTANTE_HOME]
+    #[arg(long, global = true, value_name = "FILE")]
+    key: Option<PathBuf>,
     /// Print one JSON object a line
     #[arg(long, global = true)]
     pub json: bool,
@@ -29,12 +34,21 @@ pub struct Global {
 }
 
 impl Global {
-    pub fn options(&self) -> ConnectOptions {
-        ConnectOptions::new().timeout(self.timeout)
+    pub fn options(&self) -> Result<ConnectOptions> {
+        let options = ConnectOptions::new().timeout(self.timeout);
+        // An open cluster needs no key, so a home folder that cannot hold one must not stop us.
+        let Ok(path) = self.key_path() else { return Ok(options) };
+        Ok(options.key(keys::read(&path)?))
+    }
+
+    /// The file of `--key`, or of `RESTANTE_KEY`, or the default one.
+    pub fn key_path(&self) -> Result<PathBuf> {
+        let variable = || std::env::var_os("RESTANTE_KEY").filter(|path| !path.is_empty()).map(PathBuf::from);
+        self.key.clone().or_else(variable).map_or_else(keys::default_path, Ok)
     }
 
     pub async fn connect(&self) -> Result<Client> {
-        Ok(self.options().connect(&self.servers()?.join(",")).await?)
+        Ok(self.options()?.connect(&self.servers()?.join(",")).await?)
     }
 
     pub async fn topic(&self, name: &Name) -> Result<Topic> {
@@ -43,7 +57,7 @@ impl Global {
 
     /// A topic whose sessions only the repository `via` steers, if one is named.
     pub async fn topic_via(&self, name: &Name, via: Option<&Name>) -> Result<Topic> {
-        let options = via.iter().fold(self.options(), |options, via| options.via(via.as_str()));
+        let options = via.iter().fold(self.options()?, |options, via| options.via(via.as_str()));
         Ok(options.connect(&self.servers()?.join(",")).await?.topic(name.as_str()).await?)
     }
 

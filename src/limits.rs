@@ -32,3 +32,5 @@ pub const BENCH_ROUND_TRIPS: u64 = 500;
 pub const PREVIEW_BYTES: usize = 60;
 /// How often `bundle lead` asks whether the leader has changed. A handover takes a few round trips.
 pub const HANDOVER_INTERVAL: Duration = Duration::from_millis(50);
+/// Bytes that are read of a key file. One with a certificate beside the key is far smaller.
+pub const MAX_KEY_FILE_BYTES: u64 = 64 * 1024;

@@ -4,6 +4,7 @@ mod commands;
 mod contexts;
 mod error;
 mod global;
+mod keys;
 mod limits;
 mod output;
 mod signals;

@@ -60,6 +60,11 @@ impl Client {
         published.entry(topic.name().clone()).or_insert(topic).clone()
     }
 
+    /// The public half of this client's key, if it has one.
+    pub fn public_key(&self) -> Option<crate::PublicKey> {
+        self.steering.pool.key.as_ref().map(crate::SecretKey::public)
+    }
+
     /// Measures the round trip to every repository. It waits a few seconds for silent ones.
     pub async fn ping(&self) -> Result<Vec<RoundTrip>> {
         Ok(self.steering.round_trips().await)

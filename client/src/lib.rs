@@ -33,8 +33,8 @@ mod topic;
 pub use bytes::Bytes;
 pub use restante_protocol::{
     BundleInfo, CheckReport, Code as ErrorKind, Event, Failure, Filter, MemberInfo, Name, OnNak, Position,
-    PublisherInfo, Rate, RepositoryInfo, Role, SubscriptionInfo, SubscriptionSetting, SubscriptionSettings,
-    Timestamp, TopicInfo, TopicListing, TopicSetting, TopicSettings,
+    PublicKey, PublisherInfo, Rate, RepositoryInfo, Role, SecretKey, SubscriptionInfo, SubscriptionSetting,
+    SubscriptionSettings, Timestamp, TopicInfo, TopicListing, TopicSetting, TopicSettings,
 };
 pub use uuid::Uuid;
 

@@ -10,7 +10,7 @@ use tokio::io::{AsyncRead, AsyncWrite};
 
 use crate::limits::DEFAULT_TIMEOUT;
 use crate::net::{BoxStream, Connector, Pool, Wanted, tcp};
-use crate::{Client, Error, ErrorKind, Name, RepositoryInfo, Result};
+use crate::{Client, Error, ErrorKind, Name, RepositoryInfo, Result, SecretKey};
 
 /// Connects with the default [`ConnectOptions`].
 ///
@@ -26,13 +26,20 @@ pub async fn connect(addresses: &str) -> Result<Client> {
 pub struct ConnectOptions {
     pub(crate) timeout: Duration,
     pub(crate) via: Option<String>,
+    pub(crate) key: Option<SecretKey>,
     pub(crate) seed: Option<u64>,
     pub(crate) connector: Connector,
 }
 
 impl Default for ConnectOptions {
     fn default() -> Self {
-        Self { timeout: DEFAULT_TIMEOUT, via: None, seed: None, connector: Arc::new(|to| Box::pin(tcp(to))) }
+        Self {
+            timeout: DEFAULT_TIMEOUT,
+            via: None,
+            key: None,
+            seed: None,
+            connector: Arc::new(|to| Box::pin(tcp(to))),
+        }
     }
 }
 
@@ -53,6 +60,12 @@ impl ConnectOptions {
     /// Sends everything through the repository of this name, instead of the nearest.
     pub fn via(mut self, repository: &str) -> Self {
         self.via = Some(repository.to_owned());
+        self
+    }
+
+    /// The key that this client proves itself and signs with.
+    pub fn key(mut self, key: SecretKey) -> Self {
+        self.key = Some(key);
         self
     }
 
@@ -100,7 +113,11 @@ impl ConnectOptions {
 impl fmt::Debug for ConnectOptions {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut options = f.debug_struct("ConnectOptions");
-        options.field("timeout", &self.timeout).field("via", &self.via).finish_non_exhaustive()
+        options
+            .field("timeout", &self.timeout)
+            .field("via", &self.via)
+            .field("key", &self.key)
+            .finish_non_exhaustive()
     }
 }
 

@@ -13,6 +13,8 @@ use crate::{Code, Failure};
 
 /// The byte that stands for ed25519 in a signed-note key.
 const ALGORITHM: u8 = 1;
+/// What precedes the seed of an ed25519 key in PKCS #8, by RFC 8410.
+const PKCS8_PREFIX: &[u8] = b"\x30\x2e\x02\x01\x00\x30\x05\x06\x03\x2b\x65\x70\x04\x22\x04\x20";
 
 /// A public key. As text it is the last part of a signed-note verifier key: the byte 1 and the
 /// key's 32 bytes, in base64.
@@ -98,6 +100,16 @@ impl SecretKey {
     /// The bytes to store.
     pub fn seed(&self) -> &[u8; 32] {
         self.0.as_bytes()
+    }
+
+    /// Reads the DER that `openssl genpkey -algorithm ed25519` writes.
+    pub fn from_pkcs8(der: &[u8]) -> Option<Self> {
+        der.strip_prefix(PKCS8_PREFIX)?.try_into().ok().map(Self::from_seed)
+    }
+
+    /// The key in that form.
+    pub fn to_pkcs8(&self) -> Vec<u8> {
+        [PKCS8_PREFIX, self.seed()].concat()
     }
 
     /// The key that checks its signatures.

@@ -19,6 +19,7 @@ mod ranges;
 mod repository;
 mod storage;
 mod topic;
+mod trust;
 
 pub use config::Config;
 pub use repository::{Repository, StartError};

@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use restante_protocol::Name;
+use restante_protocol::{Name, PublicKey};
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 
@@ -15,6 +15,7 @@ use crate::index::Indexes;
 use crate::limits::MIN_SEGMENT_BYTES;
 use crate::peer::handshake::Profile;
 use crate::storage::{DataDir, Disk, SystemDisk};
+use crate::trust::Keys;
 
 /// Why a repository cannot start or go on. The text names the cause and the next step.
 #[derive(Debug, thiserror::Error)]
@@ -60,7 +61,9 @@ impl Repository {
             ))
         })?;
         let address = listener.address();
-        let mut profile = profile(&config, address)?;
+        let has_joined = !data.groups().await.map_err(unusable)?.is_empty();
+        let keys = Keys::open(&data, &host, has_joined).await.map_err(unusable)?;
+        let mut profile = profile(&config, address, keys.current().public())?;
         let identity =
             IdentityFile::open(&data, profile.name.clone(), host.new_uuid()).await.map_err(unusable)?;
         profile.name = identity.get().name;
@@ -73,7 +76,7 @@ impl Repository {
         let indexes = Indexes::open(&data).await.map_err(unusable)?;
 
         let founds = config.join.is_empty() && address.ip().is_loopback();
-        let node = Node::new(host, config, profile, data, indexes, identity);
+        let node = Node::new(host, config, profile, data, indexes, identity, keys);
         let stop = CancellationToken::new();
         let has_cluster = match node.resume_or_found(founds).await {
             Ok(has_cluster) => has_cluster,
@@ -119,7 +122,7 @@ impl Repository {
     }
 }
 
-fn profile(config: &Config, bound: SocketAddr) -> Result<Profile, StartError> {
+fn profile(config: &Config, bound: SocketAddr, key: PublicKey) -> Result<Profile, StartError> {
     if !bound.ip().is_loopback() && !config.insecure {
         return Err(StartError(format!(
             "{bound} is not a loopback address, and anyone who can connect is an admin; pass --insecure to accept that"
@@ -150,5 +153,5 @@ fn profile(config: &Config, bound: SocketAddr) -> Result<Profile, StartError> {
         .unwrap_or_else(|| Name::new(from_address.trim_start_matches(['-', '.'])).unwrap_or_default());
     let (zone, replay_only, version) =
         (config.zone.clone(), config.replay_only, env!("CARGO_PKG_VERSION").into());
-    Ok(Profile { name, address, client_address, zone, replay_only, version })
+    Ok(Profile { name, key, address, client_address, zone, replay_only, version })
 }

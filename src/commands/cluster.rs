@@ -43,7 +43,7 @@ pub async fn run(command: Command, global: &Global) -> Result {
             print_table(global.json, global.connect().await?.repositories().await?.iter().map(row))
         }
         Command::Init => {
-            let repositories = global.options().init(&global.servers()?.join(",")).await?;
+            let repositories = global.options()?.init(&global.servers()?.join(",")).await?;
             status("founded the cluster");
             print_table(global.json, repositories.iter().map(row))
         }

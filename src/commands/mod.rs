@@ -7,6 +7,7 @@ mod context;
 mod dead;
 mod demo;
 mod dev;
+mod key;
 mod ping;
 mod publish;
 mod publisher;
@@ -70,6 +71,9 @@ pub enum Command {
     Ping(ping::Args),
     /// Measure publishing and consuming, on a scratch topic
     Bench(bench::Args),
+    /// Make and show keys
+    #[command(subcommand)]
+    Key(key::Command),
     /// Save the addresses of clusters under names
     #[command(subcommand)]
     Context(context::Command),
@@ -98,6 +102,7 @@ impl Command {
             Self::Bundle(command) => bundle::run(command, global).await,
             Self::Ping(args) => ping::run(args, global).await,
             Self::Bench(args) => bench::run(args, global).await,
+            Self::Key(command) => key::run(command, global).await,
             Self::Context(command) => context::run(command, global),
         }
     }

@@ -99,6 +99,11 @@ pub fn print_details(json: bool, row: Row) -> Result {
     write(align(&lines).as_bytes())
 }
 
+/// Prints one value that scripts capture, or with `json` the row that holds it.
+pub fn print_value(json: bool, value: &str, row: Row) -> Result {
+    if json { print_details(json, row) } else { print(value) }
+}
+
 /// Prints the result of a check. One that found problems is an error.
 pub fn print_check(json: bool, report: &CheckReport, passed: impl Display) -> Result {
     let problems = &report.problems;

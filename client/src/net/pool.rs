@@ -18,7 +18,7 @@ use super::handshake::{Greeted, dial};
 use super::{Connection, Connector};
 use crate::limits::{GIVEN_HEAD_START, MIN_BACKOFF};
 use crate::retry::{Backoff, Patience};
-use crate::{ConnectOptions, Error, ErrorKind, Name, Result};
+use crate::{ConnectOptions, Error, ErrorKind, Name, Result, SecretKey};
 
 /// Whom a pool talks to.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -32,6 +32,7 @@ pub(crate) enum Wanted {
 pub(crate) struct Pool {
     pub timeout: Duration,
     pub via: Option<Name>,
+    pub key: Option<SecretKey>,
     wanted: Wanted,
     connector: Connector,
     seeded: Option<Mutex<fastrand::Rng>>,
@@ -71,6 +72,7 @@ impl Pool {
         Arc::new(Self {
             timeout: options.timeout,
             via,
+            key: options.key,
             wanted,
             connector: options.connector,
             seeded: options.seed.map(|seed| Mutex::new(fastrand::Rng::with_seed(seed))),

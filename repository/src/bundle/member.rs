@@ -68,6 +68,11 @@ impl Member {
         &self.group
     }
 
+    /// This repository's secret keys.
+    pub fn keys(&self) -> &crate::trust::Keys {
+        &self.directory.context.keys
+    }
+
     /// The cluster's time.
     pub fn now(&self) -> Timestamp {
         self.directory.peers().now()

@@ -1,7 +1,7 @@
 use std::collections::BTreeSet;
 
 use restante_protocol::call::BundleChange;
-use restante_protocol::{Code, Failure, Name, Role};
+use restante_protocol::{Code, Failure, Name, Role, SecretKey};
 use uuid::Uuid;
 
 use super::placement::{Health, Placement};
@@ -42,8 +42,15 @@ impl World {
     fn join(&mut self, repository: &str) {
         let (own, zone) =
             repository.split_once('@').map_or((repository, None), |(own, zone)| (own, Some(name(zone))));
-        let profile =
-            Profile { name: name(own), zone, replay_only: own.starts_with("replay"), ..Profile::default() };
+        let profile = Profile {
+            name: name(own),
+            key: SecretKey::from_seed(&[self.uuids as u8; 32]).public(),
+            address: String::new(),
+            client_address: String::new(),
+            zone,
+            replay_only: own.starts_with("replay"),
+            version: String::new(),
+        };
         let replaces = self.catalog.repository_named(&profile.name).ok();
         let incarnation = self.uuid();
         let Outcome::Joined(id) = self.apply(Command::Join { incarnation, profile, replaces }) else {

@@ -44,7 +44,12 @@ impl Cluster {
         let peers = Peers::new(node.host.clone(), id, me);
         let stopping = CancellationToken::new();
         let catch_up = Pacer::new(node.config.catch_up_rate);
-        let context = Arc::new(Context { peers: peers.clone(), catch_up, stopping: stopping.clone() });
+        let context = Arc::new(Context {
+            peers: peers.clone(),
+            keys: node.keys.clone(),
+            catch_up,
+            stopping: stopping.clone(),
+        });
         let directory = Directory::open(context, node.data.group(storage::Group::Catalog)).await?;
         let shelf = Shelf::open(
             node.data.clone(),

@@ -17,6 +17,7 @@ use crate::index::Indexes;
 use crate::limits::PEER_HANDSHAKE_TIME;
 use crate::peer::handshake::{Framed, Profile, Question, Verdict};
 use crate::storage::DataDir;
+use crate::trust::Keys;
 
 pub(crate) struct Node {
     pub(super) host: Host,
@@ -25,6 +26,7 @@ pub(crate) struct Node {
     pub(super) data: DataDir,
     pub(super) indexes: Indexes,
     pub(super) identity: Arc<IdentityFile>,
+    pub(super) keys: Arc<Keys>,
     pub(super) cluster: watch::Sender<Option<Arc<Cluster>>>,
     /// Held while a cluster is joined or founded. It is false once the repository has stopped.
     pub(super) may_enter: tokio::sync::Mutex<bool>,
@@ -46,6 +48,7 @@ impl Node {
         data: DataDir,
         indexes: Indexes,
         identity: IdentityFile,
+        keys: Arc<Keys>,
     ) -> Arc<Self> {
         Arc::new(Self {
             host,
@@ -54,6 +57,7 @@ impl Node {
             data,
             indexes,
             identity: Arc::new(identity),
+            keys,
             cluster: watch::Sender::new(None),
             may_enter: tokio::sync::Mutex::new(true),
             fatal: watch::Sender::new(None),

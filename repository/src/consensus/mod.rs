@@ -47,10 +47,12 @@ use crate::catalog::majority;
 use crate::ids::MemberId;
 use crate::limits::{BASE_LEASE, LEADER_SEARCH_TIME, MAX_ENTRIES_PER_APPEND, MAX_LEASE};
 use crate::peer::Peers;
+use crate::trust::Keys;
 
 /// What all groups of one repository share.
 pub(crate) struct Context {
     pub peers: Arc<Peers>,
+    pub keys: Arc<Keys>,
     /// Limits what is sent to members that are catching up.
     pub catch_up: Pacer,
     /// Once cancelled, no member here seeks leadership.

@@ -41,22 +41,39 @@ impl Clock for SystemClock {
     }
 }
 
+fn system_secret() -> [u8; 32] {
+    let mut secret = [0; 32];
+    getrandom::fill(&mut secret).expect("the system has given random bytes before");
+    secret
+}
+
 #[derive(Clone)]
 pub(crate) struct Host {
     pub network: Arc<dyn Network>,
     pub clock: Arc<dyn Clock>,
     random: Arc<Mutex<fastrand::Rng>>,
+    secrets: Arc<dyn Fn() -> [u8; 32] + Send + Sync>,
 }
 
 impl Host {
+    /// A machine that repeats itself: even its secrets follow from `seed`.
     pub fn new(network: Arc<dyn Network>, clock: Arc<dyn Clock>, seed: u64) -> Self {
-        Self { network, clock, random: Arc::new(Mutex::new(fastrand::Rng::with_seed(seed))) }
+        let random = Arc::new(Mutex::new(fastrand::Rng::with_seed(seed)));
+        let source = random.clone();
+        let secrets = Arc::new(move || std::array::from_fn(|_| source.lock().u8(..)));
+        Self { network, clock, random, secrets }
     }
 
     /// The real machine.
     pub fn system() -> Self {
         let (high, low) = Uuid::new_v4().as_u64_pair();
-        Self::new(Arc::new(tcp::Tcp), Arc::new(SystemClock), high ^ low)
+        let seeded = Self::new(Arc::new(tcp::Tcp), Arc::new(SystemClock), high ^ low);
+        Self { secrets: Arc::new(system_secret), ..seeded }
+    }
+
+    /// Bytes that nobody can guess.
+    pub fn secret(&self) -> [u8; 32] {
+        (self.secrets)()
     }
 
     /// For ids and jitter, not for secrets.

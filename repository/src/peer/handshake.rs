@@ -5,7 +5,7 @@ use std::io;
 
 use bytes::BytesMut;
 use restante_protocol::frame::{self, GREETING_BYTES, Kind};
-use restante_protocol::{Failure, Name};
+use restante_protocol::{Failure, Name, PublicKey};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -24,9 +24,10 @@ pub(crate) struct Introduction {
 }
 
 /// What a repository says about itself. It may change with each start.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Profile {
     pub name: Name,
+    pub key: PublicKey,
     pub address: String,
     pub client_address: String,
     pub zone: Option<Name>,

@@ -12,7 +12,7 @@ use bytes::Bytes;
 use parking_lot::Mutex;
 
 use super::disk::{Disk, blocking, damage, parent, read_whole};
-use super::envelope::{self, IDENTITY, Kind};
+use super::envelope::{self, IDENTITY, KEYS, Kind};
 use super::group::{CATALOG, Founding, Group, GroupDir, TOPICS};
 
 const FORMAT: u64 = 1;
@@ -20,6 +20,7 @@ const FORMAT_PREFIX: &str = "restante data format ";
 const FORMAT_FILE: &str = "format";
 const LOCK_FILE: &str = "lock";
 const IDENTITY_FILE: &str = "identity";
+const KEYS_FILE: &str = "keys";
 const TEMPORARY: &str = ".tmp";
 
 /// What all files of one data directory share.
@@ -43,11 +44,16 @@ impl Store {
 
     /// Gives `file` this content, whole or not at all.
     pub fn replace(&self, file: &Path, parts: &[&[u8]]) -> io::Result<()> {
-        let (disk, temporary) = (&self.disk, self.temporary(file));
-        disk.create(&temporary)?;
-        let written = disk.write(&temporary, 0, parts, true).and_then(|()| disk.rename(&temporary, file));
+        let temporary = self.temporary(file);
+        self.disk.create(&temporary)?;
+        self.fill_and_rename(&temporary, file, parts)
+    }
+
+    fn fill_and_rename(&self, temporary: &Path, file: &Path, parts: &[&[u8]]) -> io::Result<()> {
+        let disk = &self.disk;
+        let written = disk.write(temporary, 0, parts, true).and_then(|()| disk.rename(temporary, file));
         // A disk that is nearly full needs the room back. If this fails too, the next start removes it.
-        written.inspect_err(|_| drop(disk.remove(&temporary)))?;
+        written.inspect_err(|_| drop(disk.remove(temporary)))?;
         disk.sync(parent(file))
     }
 
@@ -139,6 +145,30 @@ impl DataDir {
     pub async fn write_identity(&self, identity: Bytes) -> io::Result<()> {
         let (store, file) = (self.store.clone(), self.path.join(IDENTITY_FILE));
         blocking(&self.store.disk, move |_| store.replace_enveloped(&file, IDENTITY, &identity)).await
+    }
+
+    pub async fn read_keys(&self) -> io::Result<Option<Bytes>> {
+        let file = self.path.join(KEYS_FILE);
+        blocking(&self.store.disk, move |disk| {
+            if disk.is_exposed(&file) {
+                tracing::warn!("others can read {file:?}, which holds this repository's key; `chmod 600` it");
+            }
+            match read_whole(disk, &file) {
+                Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+                bytes => KEYS.body(&file, &bytes?.into()).map(Some),
+            }
+        })
+        .await
+    }
+
+    pub async fn write_keys(&self, keys: Bytes) -> io::Result<()> {
+        let (store, file) = (self.store.clone(), self.path.join(KEYS_FILE));
+        blocking(&self.store.disk, move |disk| {
+            let (temporary, (head, checksum)) = (store.temporary(&file), KEYS.around(&keys));
+            disk.create_private(&temporary)?;
+            store.fill_and_rename(&temporary, &file, &[&head, &keys, &checksum])
+        })
+        .await
     }
 
     /// The groups that have a directory, in order.

@@ -16,6 +16,14 @@ pub(crate) trait Disk: Send + Sync {
 
     /// Makes an empty file, or empties one.
     fn create(&self, file: &Path) -> io::Result<()>;
+    /// Makes a new file that only its owner can read.
+    fn create_private(&self, file: &Path) -> io::Result<()> {
+        self.create(file)
+    }
+    /// Whether others than its owner may read or change it.
+    fn is_exposed(&self, _file: &Path) -> bool {
+        false
+    }
     fn size(&self, file: &Path) -> io::Result<u64>;
     /// Reads exactly `length` bytes.
     fn read(&self, file: &Path, offset: u64, length: usize) -> io::Result<Vec<u8>>;

@@ -2,7 +2,7 @@
 
 use std::fs::{self, File, OpenOptions};
 use std::io::{self, IoSlice, Seek, SeekFrom, Write};
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, OpenOptionsExt, PermissionsExt};
 use std::path::Path;
 use std::sync::Arc;
 
@@ -30,6 +30,16 @@ impl Disk for SystemDisk {
 
     fn create(&self, file: &Path) -> io::Result<()> {
         attempt("create", file, || File::create(file).map(drop))
+    }
+
+    fn create_private(&self, file: &Path) -> io::Result<()> {
+        attempt("create", file, || {
+            OpenOptions::new().write(true).create_new(true).mode(0o600).open(file).map(drop)
+        })
+    }
+
+    fn is_exposed(&self, file: &Path) -> bool {
+        fs::metadata(file).is_ok_and(|metadata| metadata.permissions().mode() & 0o077 != 0)
     }
 
     fn size(&self, file: &Path) -> io::Result<u64> {

@@ -105,7 +105,7 @@ impl Demo<'_> {
     }
 
     async fn connect(&self, child: usize, pinned: bool) -> Result<Client> {
-        let (options, child) = (self.global.options(), &self.children[child]);
+        let (options, child) = (self.global.options()?, &self.children[child]);
         let options = if pinned { options.via(child.name.as_str()) } else { options };
         Ok(options.connect(&child.address).await?)
     }
