@@ -184,9 +184,14 @@ impl NetStreamAppend<Types> for Client {
         S: Stream<Item = AppendEntriesRequest<Types>> + Send + Unpin + 'static,
     {
         let this = &*self;
-        Box::pin(
-            async move { Ok(input.then(|request| this.append(request)).buffered(APPENDS_IN_FLIGHT).boxed()) },
-        )
+        let answers = input.then(|request| this.append(request)).buffered(APPENDS_IN_FLIGHT);
+        // A conflict after a success means that this append overtook the one before, as while the
+        // member loads. Openraft would take it for a lost log, so the stream starts again instead.
+        let answers = answers.enumerate().map(|(position, answer)| match answer {
+            Ok(Err(StreamAppendError::Conflict(_))) if position > 0 => Err(unreachable().into()),
+            answer => answer,
+        });
+        Box::pin(async move { Ok(answers.boxed()) })
     }
 }
 
