@@ -47,6 +47,8 @@ impl Repository {
                 "a segment needs at least {MIN_SEGMENT_BYTES} bytes, and the catch-up rate must be above zero"
             )));
         }
+        // A host name is checked once it is bound.
+        config.listen.parse().map_or(Ok(()), |address| check_exposure(&config, address))?;
         let path = config.data.clone();
         let unusable = |error: std::io::Error| {
             StartError(format!("cannot use the data directory {}: {error}", path.display()))
@@ -122,12 +124,17 @@ impl Repository {
     }
 }
 
-fn profile(config: &Config, bound: SocketAddr, key: PublicKey) -> Result<Profile, StartError> {
+fn check_exposure(config: &Config, bound: SocketAddr) -> Result<(), StartError> {
     if !bound.ip().is_loopback() && !config.insecure {
         return Err(StartError(format!(
             "{bound} is not a loopback address, and anyone who can connect is an admin; pass --insecure to accept that"
         )));
     }
+    Ok(())
+}
+
+fn profile(config: &Config, bound: SocketAddr, key: PublicKey) -> Result<Profile, StartError> {
+    check_exposure(config, bound)?;
     if bound.ip().is_unspecified() && config.advertise.is_none() {
         return Err(StartError(format!(
             "others cannot connect to {bound}; name this repository's address with --advertise"

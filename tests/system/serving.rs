@@ -99,6 +99,14 @@ fn a_taken_port_is_named() {
 }
 
 #[test]
+fn an_address_beyond_loopback_needs_insecure() {
+    // The port is taken, so that a broken check could not open the repository to the network.
+    let (sandbox, taken) = (Sandbox::new(), TcpListener::bind("127.0.0.1:0").unwrap());
+    let port = taken.local_addr().unwrap().port();
+    sandbox.cli(&format!("serve --listen 0.0.0.0:{port}")).fails(1, "--insecure");
+}
+
+#[test]
 fn a_data_directory_that_is_in_use_or_newer_or_foreign_is_refused() {
     let mut cluster = Cluster::with_orders(1);
     cluster.cli("pub orders kept").ok();
