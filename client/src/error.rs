@@ -13,6 +13,16 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 ///
 /// After [`ErrorKind::Unknown`] the request may or may not have taken effect. After any other
 /// kind it has not. A timeout is `Unknown` if a request was left unanswered, and else `Unavailable`.
+///
+/// ```
+/// # mod example { include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/example.rs")); }
+/// # example::run(async |_, client, _| {
+/// use restante_client::ErrorKind;
+///
+/// let error = client.publish("no-such-topic", "x").await.unwrap_err();
+/// assert_eq!(error.kind(), ErrorKind::NoSuchTopic);
+/// # Ok(()) });
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error(transparent)]
 pub struct Error(#[from] Failure);

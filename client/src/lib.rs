@@ -3,6 +3,25 @@
 //! Start with [`connect`]. The client finds the other repositories, talks to the nearest,
 //! reconnects and resends by itself. It runs on tokio.
 //!
+//! ```
+//! # mod example { include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/example.rs")); }
+//! # example::run(async |address, _, _| {
+//! use restante_client::Delivery;
+//!
+//! let client = restante_client::connect(address).await?;
+//! client.add_topic("parcels").await?;
+//! let parcels = client.topic("parcels").await?;
+//! parcels.publish("for Ada").await?;
+//!
+//! let mut desk = parcels.subscribe("desk").await?;
+//! if let Some(Delivery::Message(message)) = desk.next().await.transpose()? {
+//!     assert_eq!(message.event.payload, "for Ada");
+//!     message.ack();
+//! }
+//! desk.close().await?;
+//! # Ok(()) });
+//! ```
+//!
 //! | To | Use |
 //! |---|---|
 //! | store events once, in order | [`Topic::publish`], [`Publisher`] |

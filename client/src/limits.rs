@@ -94,6 +94,10 @@ pub const MAX_PREFETCH_EVENTS: u32 = 1 << 20;
 pub const EAGER_SETTLES: usize = 2;
 /// Ranges that a subscriber notes before it merges them, while it cannot send them.
 pub const NOTED_RANGES: usize = 4096;
+/// Looks, within one ACK deadline, at an event that is reported as taken but not handed out.
+pub const STAGED_CHECKS: u32 = 3;
+/// Such an event's deadline starts again if more than one part in this many has passed.
+pub const STAGED_SLACK: u32 = 100;
 /// How far a paced stream may fall behind and still catch up. Beyond it, a burst would be worse.
 pub const MAX_PACE_LAG: Duration = Duration::from_secs(1);
 /// The longest wait for one paced event, which keeps timers within range.

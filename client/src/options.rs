@@ -21,6 +21,17 @@ pub async fn connect(addresses: &str) -> Result<Client> {
 }
 
 /// How to connect.
+///
+/// ```
+/// # mod example { include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/example.rs")); }
+/// # example::run(async |address, _, _| {
+/// use restante_client::ConnectOptions;
+/// use std::time::Duration;
+///
+/// let client = ConnectOptions::new().timeout(Duration::from_secs(120)).connect(address).await?;
+/// assert!(client.ping().await?.iter().any(|repository| repository.chosen));
+/// # Ok(()) });
+/// ```
 #[derive(Clone)]
 #[must_use]
 pub struct ConnectOptions {

@@ -52,6 +52,17 @@ impl Topic {
     ///
     /// Concurrent calls share one anonymous publisher, and so its batches. A refusal or a timeout
     /// fails the calls that are waiting then, and the next call starts afresh.
+    ///
+    /// ```
+    /// # mod example { include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/example.rs")); }
+    /// # example::run(async |_, _, orders| {
+    /// use restante_client::Event;
+    ///
+    /// let order = Event::from("two teas").with_subject("eu/paris").with_id("ORDER-17");
+    /// assert_eq!(orders.publish(order.clone()).await?.seq, Some(1));
+    /// assert!(orders.publish(order).await?.duplicate);
+    /// # Ok(()) });
+    /// ```
     pub async fn publish(&self, event: impl Into<Event>) -> Result<Stored> {
         let publisher = {
             let mut shared = self.publisher.lock();

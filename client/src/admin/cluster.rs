@@ -103,6 +103,16 @@ impl Client {
 }
 
 /// A topic to be made, from [`Client::add_topic`]. Awaiting it makes it.
+///
+/// ```
+/// # mod example { include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/example.rs")); }
+/// # example::run(async |_, client, _| {
+/// use restante_client::TopicSetting;
+///
+/// let info = client.add_topic("logs").settings([TopicSetting::MaxBytes(Some(1 << 30))]).await?;
+/// assert_eq!(info.settings.max_bytes, Some(1 << 30));
+/// # Ok(()) });
+/// ```
 #[derive(Clone, Debug)]
 #[must_use = "nothing is made until it is awaited"]
 pub struct AddTopic {

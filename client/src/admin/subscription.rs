@@ -16,6 +16,19 @@ use crate::{
 };
 
 /// Administers one subscription, from [`Topic::subscription`]. [`Topic::subscribe`] receives its events.
+///
+/// ```
+/// # mod example { include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/example.rs")); }
+/// # example::run(async |_, _, orders| {
+/// # for order in ["one", "two", "three"] { orders.publish(order).await?; }
+/// use restante_client::{Position, SubscriptionSetting};
+///
+/// let billing = orders.subscription("billing")?;
+/// billing.add(Position::First, [SubscriptionSetting::MaxDeliveries(Some(10))]).await?;
+/// billing.ack([1..=2]).await?;
+/// assert_eq!(billing.info().await?.floor, 2);
+/// # Ok(()) });
+/// ```
 #[derive(Clone, Debug)]
 pub struct Subscription {
     pub(super) topic: Topic,

@@ -80,7 +80,7 @@ impl Driver {
         match self.open().await {
             Ok((channel, opened)) => {
                 if shared.queue.lock().reopened(&opened)? {
-                    self.tries.renew();
+                    self.tries.progressed();
                     shared.room.notify_waiters();
                 }
                 Ok(Some(channel))
@@ -141,7 +141,7 @@ impl Driver {
         let error = match response {
             Ok(Response::Published(answer)) => match shared.answered(answer) {
                 Ok(true) => {
-                    self.tries.renew();
+                    self.tries.progressed();
                     return Ok(true);
                 }
                 Ok(false) => Error::new(ErrorKind::Unavailable, "the repository lost a batch"),

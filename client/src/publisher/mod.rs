@@ -31,6 +31,18 @@ use crate::{Error, ErrorKind, Event, Name, Result, Topic};
 ///
 /// Clones share the queue. When the last is dropped, what is queued still goes out for as long as
 /// the runtime lives.
+///
+/// ```
+/// # mod example { include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/example.rs")); }
+/// # example::run(async |_, _, orders| {
+/// let publisher = orders.publisher().await?;
+/// for number in 0..10_000 {
+///     publisher.send(format!("order {number}")).await?;
+/// }
+/// publisher.close().await?;
+/// assert_eq!(orders.info().await?.last_seq, 10_000);
+/// # Ok(()) });
+/// ```
 #[derive(Clone)]
 pub struct Publisher(Arc<Handle>);
 
@@ -99,6 +111,20 @@ impl Publisher {
     /// stream from the start after a crash. The event at the last used counter is compared with
     /// the stored one: if they differ, the error is [`ErrorKind::Conflict`] and the publisher
     /// stops. A counter that would leave a gap is [`ErrorKind::Invalid`].
+    ///
+    /// ```
+    /// # mod example { include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/example.rs")); }
+    /// # example::run(async |_, _, orders| {
+    /// for counters in [1..=5, 4..=8] {
+    ///     let till = orders.named_publisher("till-7").await?;
+    ///     for counter in counters {
+    ///         till.send_at(counter, format!("sale {counter}")).await?;
+    ///     }
+    ///     till.close().await?;
+    /// }
+    /// assert_eq!(orders.info().await?.last_seq, 8);
+    /// # Ok(()) });
+    /// ```
     pub async fn send_at(&self, counter: u64, event: impl Into<Event>) -> Result<Confirmation> {
         if self.0.name.is_none() {
             let message = "an anonymous publisher keeps no counter: open a named one";

@@ -81,7 +81,7 @@ impl Driver {
                 Ok(Response::Deliver(deliver)) => {
                     match self.shared.update(|buffer| buffer.deliver(deliver))? {
                         true => {
-                            self.tries.renew();
+                            self.tries.progressed();
                             continue;
                         }
                         false => Error::new(ErrorKind::Unavailable, "a delivery was lost"),

@@ -29,6 +29,25 @@ use crate::{Delivery, Name, Pace, Position, Result, Topic};
 /// If its repository fails, it goes on at another, with no hole and no repeat. A paced reader
 /// plays from its buffer meanwhile. After a delay of up to a second it catches up with its
 /// schedule, and after a longer one it starts the schedule again.
+///
+/// ```
+/// # mod example { include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/example.rs")); }
+/// # example::run(async |_, _, orders| {
+/// use restante_client::{Delivery, Event, Rate};
+///
+/// for subject in ["eu/paris", "us/boston", "eu/rome"] {
+///     orders.publish(Event::from("tea").with_subject(subject)).await?;
+/// }
+/// let mut replay = orders.replay().subjects(["eu/#".parse()?]).rate(Rate::Events(24.0)).await?;
+/// let mut seqs = Vec::new();
+/// while let Some(delivery) = replay.next().await {
+///     if let Delivery::Message(message) = delivery? {
+///         seqs.push(message.seq);
+///     }
+/// }
+/// assert_eq!(seqs, [1, 3]);
+/// # Ok(()) });
+/// ```
 pub struct Reader {
     shared: Arc<Shared>,
     from: u64,
@@ -126,6 +145,20 @@ impl fmt::Debug for Reader {
 }
 
 /// Controls a running [`Reader`]. Each change holds for the next event that is handed out.
+///
+/// ```
+/// # mod example { include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/example.rs")); }
+/// # example::run(async |_, _, orders| {
+/// # for order in ["one", "two", "three"] { orders.publish(order).await?; }
+/// use restante_client::{Delivery, Pace, Position};
+///
+/// let mut replay = orders.replay().speed(1.0).await?;
+/// let control = replay.control();
+/// control.seek(Position::Seq(3));
+/// control.set_pace(Pace::Speed(2.0))?;
+/// assert!(matches!(replay.next().await, Some(Ok(Delivery::Message(next))) if next.seq == 3));
+/// # Ok(()) });
+/// ```
 #[derive(Clone)]
 pub struct ReplayControl(Arc<Shared>);
 

@@ -41,7 +41,13 @@ impl Tries {
         self.is_unknown
     }
 
-    /// The cluster has answered what was being waited for, or a new wait begins.
+    /// Events or ACKs have got through, so the next failure begins a new outage.
+    pub fn progressed(&mut self) {
+        self.renew();
+        self.backoff = Backoff::default();
+    }
+
+    /// Starts the timeout again.
     pub fn renew(&mut self) {
         self.patience.renew();
         self.last = None;

@@ -6,7 +6,9 @@ use std::pin::pin;
 use std::sync::Arc;
 
 use futures_util::FutureExt;
+use futures_util::future::OptionFuture;
 use restante_protocol::wire::{self, Request, Response, Resume, Subscribed};
+use tokio::time::{Instant, sleep_until};
 
 use super::Shared;
 use super::session::Session;
@@ -127,16 +129,13 @@ impl Driver {
         let connection = channel.connection().clone();
         let mut time_to_move =
             pin!(self.tries.steering.clone().time_to_move(self.purpose, connection.clone()).fuse());
-        let (mut unwritten, mut wants_move, mut was_waiting) = (None, false, true);
+        let (mut unwritten, mut was_waiting) = (None, true);
         loop {
-            if wants_move {
-                shared.update(Session::leave_if_free);
-            }
             if unwritten.is_none() {
                 unwritten =
                     shared.update(Session::requests).iter().map(|request| channel.send(request)).max();
             }
-            let is_waiting = shared.update(|session| session.is_waiting_for_answer());
+            let (is_waiting, check) = shared.update(|it| (it.is_waiting_for_answer(), it.staged_check()));
             if is_waiting && !was_waiting {
                 self.tries.renew();
             }
@@ -153,12 +152,12 @@ impl Driver {
                     }
                 }
                 error = self.tries.timed_out(), if is_waiting => return Err(error),
-                () = &mut time_to_move => {
-                    wants_move = true;
-                    if !shared.update(|session| session.is_shared()) {
-                        self.tries.renew();
-                        return Ok(());
-                    }
+                () = &mut time_to_move => if shared.update(Session::begin_move) {
+                    self.tries.renew();
+                    return Ok(());
+                },
+                Some(()) = OptionFuture::from(check.map(sleep_until)) => {
+                    shared.update(|session| session.check_staged(Instant::now()));
                 }
                 () = shared.work.notified() => {}
             }
@@ -185,9 +184,11 @@ impl Driver {
             Ok(response) => {
                 let is_settled = matches!(response, Response::Settled { .. });
                 shared.update(|session| session.receive(response))?;
-                if is_settled || !is_waiting {
-                    self.tries.renew();
+                if is_settled {
+                    self.tries.progressed();
                     shared.progress.notify_waiters();
+                } else if !is_waiting {
+                    self.tries.renew();
                 }
                 Ok(true)
             }

@@ -107,9 +107,9 @@ impl Ledger {
         self.held.contains(&seq)
     }
 
-    pub fn holds_nothing(&mut self) -> bool {
+    pub fn holds_only(&mut self, seq: Option<u64>) -> bool {
         self.fold();
-        self.held.is_empty()
+        self.held.iter().all(|range| seq.is_some_and(|seq| *range == (seq..seq + 1)))
     }
 
     fn fold_if_long(&mut self) {

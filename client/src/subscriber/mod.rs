@@ -32,6 +32,24 @@ use crate::{Delivery, Error, ErrorKind, Name, Result, SubscriptionInfo};
 ///
 /// [`close`](Self::close) it to know that the ACKs are stored. Dropping it does the same work in the
 /// background, for as long as the runtime lives.
+///
+/// ```
+/// # mod example { include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/example.rs")); }
+/// # example::run(async |_, _, orders| {
+/// use restante_client::{Delivery, Position};
+///
+/// orders.publish("two teas").await?;
+/// let mut billing = orders.subscribe("billing").to(Position::New).await?;
+/// let mut attempts = Vec::new();
+/// while let Some(delivery) = billing.next().await {
+///     let Delivery::Message(message) = delivery? else { panic!("events were lost") };
+///     attempts.push(message.attempt);
+///     if message.attempt == 1 { message.nak() } else { message.ack() }
+/// }
+/// billing.close().await?;
+/// assert_eq!(attempts, [1, 2]);
+/// # Ok(()) });
+/// ```
 pub struct Subscriber {
     shared: Arc<Shared>,
     opened: Subscribed,
@@ -83,6 +101,19 @@ impl Subscriber {
     /// program stores each event's number with its own output, in one transaction, and passes the
     /// last one here after a restart. If [`SubscriptionInfo::last_acked`] is higher, its store has
     /// lost something.
+    ///
+    /// ```
+    /// # mod example { include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/example.rs")); }
+    /// # example::run(async |_, _, orders| {
+    /// # for order in ["one", "two", "three"] { orders.publish(order).await?; }
+    /// use restante_client::Delivery;
+    ///
+    /// let last_in_database = 2;
+    /// let mut billing = orders.subscribe("billing").await?;
+    /// billing.resume_after(last_in_database).await?;
+    /// assert!(matches!(billing.next().await, Some(Ok(Delivery::Message(next))) if next.seq == 3));
+    /// # Ok(()) });
+    /// ```
     pub async fn resume_after(&mut self, seq: u64) -> Result<()> {
         let Subscribed { info, last_seq, revision, .. } = &self.opened;
         if self.was_polled || info.settings.shared {

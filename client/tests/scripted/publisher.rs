@@ -109,6 +109,20 @@ async fn a_new_epoch_decides_lost_confirmations_and_the_rest_is_resent() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn progress_between_failures_keeps_the_retry_immediate() {
+    let (mut cluster, publisher, mut session) = anonymous().await;
+    for counter in 1..20 {
+        let sent = vec![publisher.send("x").await.unwrap()];
+        batch(&mut session).await;
+        tokio::time::sleep(Duration::from_millis(500)).await;
+        session.fail(ErrorKind::Unknown);
+        let failed = tokio::time::Instant::now();
+        session = accept(&mut cluster, opened(counter + 1, counter + 1)).await;
+        assert_eq!((failed.elapsed(), fates(sent).await), (Duration::ZERO, vec![Ok((None, false))]));
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_nak_is_met_with_a_new_epoch() {
     let (mut cluster, publisher, mut first) = anonymous().await;
     let sent = in_flight(&publisher, &mut first, vec!["x".into()]).await;

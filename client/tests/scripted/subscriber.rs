@@ -21,17 +21,21 @@ struct Scene {
 
 impl Scene {
     async fn open(settings: &[SubscriptionSetting], build: impl FnOnce(Subscribe) -> Subscribe) -> Self {
-        let (mut cluster, topic) = Cluster::single().await;
+        let (cluster, topic) = Cluster::single().await;
         let mut info = SubscriptionInfo::default();
         settings.iter().for_each(|setting| info.settings.set(setting));
         let subscribed =
             Subscribed { epoch: 1, revision: 1, created: true, info, last_seq: 100, to: Some(100) };
+        Self::answer(cluster, build(topic.subscribe("billing")), subscribed).await
+    }
+
+    async fn answer(mut cluster: Cluster, subscribe: Subscribe, subscribed: Subscribed) -> Self {
         let script = async {
             let session = cluster.accept().await;
             session.send(Response::Subscribed(Box::new(subscribed.clone())));
             session
         };
-        let (subscriber, session) = tokio::join!(build(topic.subscribe("billing")).into_future(), script);
+        let (subscriber, session) = tokio::join!(subscribe.into_future(), script);
         Self { cluster, subscriber: subscriber.unwrap(), session, subscribed }
     }
 
@@ -228,6 +232,78 @@ async fn an_event_that_was_reported_but_not_handed_out_cannot_pass_a_nak() {
     assert_eq!(scene.reopen().await.resume.unwrap().holding, []);
     scene.poll_and_deliver(0, vec![events(1..3)]).await;
     assert_eq!(scene.next().await, "1");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_cancelled_poll_lets_no_event_go_overdue_unseen() {
+    for (shared, extensions) in [(false, 0), (true, 3)] {
+        let settings = [SubscriptionSetting::MaxDeliveries(Some(1)), SubscriptionSetting::Shared(shared)];
+        let mut scene = Scene::with(&settings, vec![events(1..3)]).await;
+        scene.message(1).await;
+        scene.settle().await;
+        assert!(futures_util::FutureExt::now_or_never(scene.subscriber.next()).is_none());
+        let began = Instant::now();
+        for _ in 0..=extensions {
+            assert_eq!(scene.settle().await.taken, [2..3]);
+        }
+        assert_eq!(scene.session.receive().await, Request::Close);
+        assert_eq!(began.elapsed(), Duration::from_secs(10) * (extensions + 1));
+        scene.session.send(Response::Closed);
+        assert_eq!(scene.reopen().await.resume.unwrap().holding, [1..2]);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_event_from_a_cancelled_poll_gets_its_whole_deadline() {
+    let mut scene = Scene::with(&[SubscriptionSetting::MaxDeliveries(Some(1))], vec![events(1..2)]).await;
+    assert!(scene.session.is_quiet().await);
+    assert!(futures_util::FutureExt::now_or_never(scene.subscriber.next()).is_none());
+    scene.settle().await;
+    tokio::time::sleep(Duration::from_secs(5)).await;
+    scene.message(1).await;
+    assert_eq!(scene.settle().await.taken, [1..2]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_shared_subscriber_moves_only_between_events() {
+    let cluster = Cluster::new(&[("a", 1), ("b", 30)]);
+    let (topic, shared) = (cluster.topic("a:1").await, SubscriptionSetting::Shared(true));
+    let mut info = SubscriptionInfo::default();
+    info.settings.set(&shared);
+    let subscribed = Subscribed { epoch: 0, revision: 1, created: true, info, last_seq: 9, to: None };
+    let mut scene = Scene::answer(cluster, topic.subscribe("jobs").settings([shared]), subscribed).await;
+    scene.poll_and_deliver(0, vec![events(1..9)]).await;
+    let held = scene.message(1).await;
+    scene.settle().await;
+    scene.cluster.change("a:1", |a| a.round_trip = ms(300));
+    assert!(scene.cluster.stays_quiet_for(Duration::from_secs(20)).await && scene.session.is_quiet().await);
+
+    held.ack();
+    assert!(waits(scene.subscriber.next()).await);
+    assert_eq!((scene.settle().await.acks, scene.session.receive().await), (vec![1..2], Request::Close));
+    scene.session.send(Response::Settled { id: 1 });
+    scene.session.send(Response::Closed);
+    scene.reopen().await;
+    assert_eq!(scene.session.address, "b:1");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_long_recovery_goes_to_a_replay_member() {
+    let mut cluster = Cluster::new(&[("a", 1), ("b", 2)]);
+    cluster.change("b:1", |b| b.role = Some(restante_client::Role::Replay));
+    let topic = cluster.topic("a:1").await;
+    let mut info = SubscriptionInfo::default();
+    info.outstanding = 1_000_000;
+    let script = async {
+        for (address, created) in [("a:1", true), ("b:1", false)] {
+            let (session, info) = (cluster.accept().await, info.clone());
+            assert_eq!(session.address, address);
+            let subscribed =
+                Subscribed { epoch: 1, revision: 1, created, info, last_seq: 1_000_000, to: None };
+            session.send(Response::Subscribed(Box::new(subscribed)));
+        }
+    };
+    assert!(tokio::join!(topic.subscribe("billing").into_future(), script).0.unwrap().created());
 }
 
 #[tokio::test(start_paused = true)]
