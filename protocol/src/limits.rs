@@ -56,6 +56,10 @@ pub const MAX_MEMBERS: usize = 32;
 pub const MAX_SIGNED_EVENTS: u64 = 4096;
 /// Signatures on one checkpoint: every voter's, and room for witnesses.
 pub const MAX_NOTE_SIGNATURES: usize = 100;
+/// Bytes in a checkpoint: room for that many signatures, of any algorithm.
+pub const MAX_NOTE_BYTES: usize = MIB;
+/// Events with one payload that a verifier or a search names. Every ACK is compared with each.
+pub const MAX_PAYLOAD_MATCHES: usize = 1000;
 /// Bytes in one record of a trail: room for the names of a topic's exempt subscriptions.
 pub const MAX_RECORD_BYTES: usize = 32 * MIB;
 

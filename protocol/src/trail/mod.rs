@@ -18,7 +18,9 @@ mod record;
 mod settings;
 mod statement;
 
+pub mod export;
 pub mod merkle;
+pub mod verify;
 
 pub use checkpoint::{Checkpoint, NoteSignature, SignedCheckpoint};
 pub use content::{EventHashes, digest_of};
