@@ -34,6 +34,8 @@ pub enum Code {
     Unknown,
     /// A repository's disk is full, failing or damaged.
     Storage,
+    /// The caller is not a user, or lacks the right. Trying again does not help.
+    Denied,
 }
 
 /// A failed request: its kind, and a sentence that names the cause.

@@ -4,6 +4,7 @@
 //! Programs normally reach these types through `restante-client`. The hidden modules are the
 //! encodings. Their bytes are stable, but their Rust items serve only the other Restante crates.
 
+mod credential;
 mod event;
 mod failure;
 mod key;
@@ -12,6 +13,7 @@ mod report;
 mod settings;
 mod subject;
 mod time;
+mod user;
 
 pub mod limits;
 
@@ -28,6 +30,7 @@ pub mod trail;
 #[doc(hidden)]
 pub mod wire;
 
+pub use credential::{BearerToken, Password, PasswordHash, TokenHash};
 pub use event::Event;
 pub use failure::{Code, Failure};
 pub use key::{PublicKey, SecretKey, Signature};
@@ -41,3 +44,4 @@ pub use settings::{
 };
 pub use subject::{Filter, check_subject, matches_any};
 pub use time::Timestamp;
+pub use user::{UserInfo, UserSetting, rotation_statement};

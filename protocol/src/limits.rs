@@ -47,6 +47,15 @@ pub const MAX_PAGE_ROWS: usize = 1000;
 /// The size at which such a page is closed, so that it fits into a frame.
 pub const MAX_PAGE_BYTES: usize = MIB;
 
+/// Bytes in a password.
+pub const MAX_PASSWORD_BYTES: usize = 256;
+/// Groups of one user. Each is looked up whenever the user opens something.
+pub const MAX_GROUPS: usize = 64;
+/// Bearer tokens of one user.
+pub const MAX_TOKENS: usize = 32;
+/// How long an invitation may last. Whoever finds a forgotten one can use it.
+pub const MAX_INVITE_LIFETIME: Duration = Duration::from_secs(30 * 24 * 60 * 60);
+
 /// Voters in a bundle. Every write waits for a majority of them.
 pub const MAX_VOTERS: usize = 9;
 /// Voters and replay members in a bundle. The leader sends every write to each.

@@ -114,6 +114,13 @@ pub(crate) const PACE_STEP: Duration = Duration::from_millis(20);
 /// The most lost time that a capped replay makes up for.
 pub(crate) const PACE_SLACK: Duration = Duration::from_millis(100);
 
+// Users and grants
+
+/// Users in a cluster. Every repository holds them all in memory.
+pub(crate) const MAX_USERS: usize = 250_000;
+/// Earlier keys that a user's row keeps. Any user can add to them; the trail has every one it used.
+pub(crate) const MAX_RETIRED_KEYS: usize = 64;
+
 // Gateway
 
 /// Connections of clients and of relays. An idle one takes some tens of kilobytes.

@@ -176,7 +176,7 @@ fn replies() -> Vec<Reply> {
     ]
 }
 
-fn failures() -> [Failure; 14] {
+fn failures() -> [Failure; 15] {
     use Code::*;
     [
         Invalid,
@@ -193,6 +193,7 @@ fn failures() -> [Failure; 14] {
         Unavailable,
         Unknown,
         Storage,
+        Denied,
     ]
     .map(|code| code.because(format!("{code:?}")))
 }

@@ -11,6 +11,7 @@ pub(crate) mod placement;
 mod queries;
 #[cfg(test)]
 mod tests;
+mod users;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -20,6 +21,7 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 pub(crate) use self::bundle::{Bundle, Wish, majority};
+pub(crate) use self::users::{User, UserChange, Users};
 use crate::ids::{MemberId, RepositoryId};
 use crate::limits::{MAX_REPOSITORIES, MAX_TOPICS};
 use crate::peer::handshake::Profile;
@@ -106,6 +108,7 @@ pub(crate) enum Command {
         group: Uuid,
         member: MemberId,
     },
+    User(UserChange),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -127,6 +130,7 @@ pub(crate) struct Catalog {
     names: BTreeMap<Name, Uuid>,
     /// Tombstones: the serials of members that have left their bundle, or whose topic was removed.
     retired: RangeSet<u32>,
+    users: Users,
 }
 
 impl Catalog {
@@ -141,6 +145,9 @@ impl Catalog {
             }
             Command::SetStanding { repository, standing } => {
                 self.edit_repository(repository, |entry| entry.standing = standing)
+            }
+            Command::User(change) => {
+                Some(self.users.apply(change).map_or_else(Outcome::Failed, |()| Outcome::Done))
             }
             Command::Forget { repository } => self.forget(repository),
             Command::AddTopic { id, name, rules, settings, wish } => {

@@ -6,7 +6,7 @@ use restante_protocol::wire::TopicRef;
 use restante_protocol::{Code, Failure, Name, Role, TopicListing};
 use uuid::Uuid;
 
-use super::{Bundle, CATALOG, Catalog, RepositoryEntry, Standing, TopicEntry};
+use super::{Bundle, CATALOG, Catalog, RepositoryEntry, Standing, TopicEntry, Users};
 use crate::ids::{MemberId, RepositoryId};
 
 impl Catalog {
@@ -41,6 +41,10 @@ impl Catalog {
         self.repository(id)
             .is_some_and(|entry| matches!(entry.standing, Standing::Leaving | Standing::Replaced))
             && self.bundles().all(|(_, bundle)| bundle.holders().all(|member| member.repository() != id))
+    }
+
+    pub fn users(&self) -> &Users {
+        &self.users
     }
 
     pub fn topic(&self, id: Uuid) -> Option<&TopicEntry> {
