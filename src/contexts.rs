@@ -5,7 +5,7 @@ use std::fs::{self, File};
 use std::io::{ErrorKind, Write};
 use std::path::{Path, PathBuf};
 
-use restante_protocol::Name;
+use restante_protocol::{Name, PublicKey};
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Cannot, Exit, Result};
@@ -20,10 +20,14 @@ pub struct Contexts {
     pub contexts: BTreeMap<Name, Context>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Context {
     pub servers: Vec<String>,
+    /// An absolute path. Without one, the default key is used.
+    pub key: Option<PathBuf>,
+    /// Only a secured cluster has one.
+    pub pin: Option<PublicKey>,
 }
 
 fn home() -> Option<PathBuf> {
@@ -61,11 +65,34 @@ impl Contexts {
 
         let mut contexts = Self::read(&path)?;
         let changed = change(&mut contexts)?;
-        let text = toml::to_string(&contexts).expect("names and addresses are plain text");
+        let text = toml::to_string(&contexts).map_err(std::io::Error::other).cannot(&saving)?;
         let mut file = tempfile::NamedTempFile::new_in(&home).cannot(&saving)?;
         file.write_all(text.as_bytes()).and_then(|()| file.as_file().sync_all()).cannot(&saving)?;
         file.persist(&path).map_err(|failed| failed.error).cannot(&saving)?;
         Ok(changed)
+    }
+
+    pub fn current(&self) -> Option<&Context> {
+        self.contexts.get(self.current.as_ref()?)
+    }
+
+    /// The context that lists one of `servers`. The current one comes first, then one with a pin.
+    pub fn listing(&self, servers: &[String]) -> Option<&Context> {
+        let pinned = self.contexts.values().filter(|context| context.pin.is_some());
+        let lists = |context: &&Context| context.servers.iter().any(|server| servers.contains(server));
+        self.current().into_iter().chain(pinned).find(lists)
+    }
+
+    /// Moves every context from a cluster's earlier pin to its newer one.
+    pub fn follow_pin(old: PublicKey, new: PublicKey) -> Result {
+        let is_behind = |context: &Context| context.pin == Some(old);
+        if !Self::load()?.contexts.values().any(is_behind) {
+            return Ok(());
+        }
+        Self::update(|saved| {
+            saved.contexts.values_mut().filter(|it| is_behind(it)).for_each(|it| it.pin = Some(new));
+            Ok(())
+        })
     }
 
     pub fn get(&self, name: &Name) -> Result<&Context> {

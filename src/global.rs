@@ -3,12 +3,13 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use restante_client::{Client, ConnectOptions, Topic};
-use restante_protocol::Name;
+use restante_client::{Client, ConnectOptions, ErrorKind, Topic};
+use restante_protocol::{Failure, Name, PublicKey};
 
-use crate::contexts::Contexts;
-use crate::error::{Exit, Result};
+use crate::contexts::{Context, Contexts};
+use crate::error::{Cannot, Exit, Result};
 use crate::keys;
+use crate::output::status;
 use crate::values::{self, Parsed};
 
 const DEFAULT_SERVER: &str = "127.0.0.1:7400";
@@ -25,6 +26,9 @@ pub struct Global {
     /// Your key [env: RESTANTE_KEY] [default: one made on first use, under RESTANTE_HOME]
     #[arg(long, global = true, value_name = "FILE")]
     key: Option<PathBuf>,
+    /// The pin of a secured cluster [env: RESTANTE_PIN] [default: the context's]
+    #[arg(long, global = true)]
+    pin: Option<PublicKey>,
     /// Print one JSON object a line
     #[arg(long, global = true)]
     pub json: bool,
@@ -34,21 +38,31 @@ pub struct Global {
 }
 
 impl Global {
+    /// The timeout, the key and the pin.
     pub fn options(&self) -> Result<ConnectOptions> {
-        let options = ConnectOptions::new().timeout(self.timeout);
-        // An open cluster needs no key, so a home folder that cannot hold one must not stop us.
-        let Ok(path) = self.key_path() else { return Ok(options) };
-        Ok(options.key(keys::read(&path)?))
+        self.options_for(&self.target()?)
     }
 
-    /// The file of `--key`, or of `RESTANTE_KEY`, or the default one.
+    pub fn options_for(&self, target: &Context) -> Result<ConnectOptions> {
+        let mut options = ConnectOptions::new().timeout(self.timeout);
+        if let Some(pin) = target.pin {
+            options = options.pin(pin);
+        }
+        match key_path(target) {
+            Ok(path) => Ok(options.key(keys::read(&path)?)),
+            // An open cluster needs no key, so a home folder that cannot hold one must not stop us.
+            Err(_) if target.pin.is_none() => Ok(options),
+            Err(error) => Err(error),
+        }
+    }
+
+    /// The file of `--key`, or of `RESTANTE_KEY`, or the context's, or the default one.
     pub fn key_path(&self) -> Result<PathBuf> {
-        let variable = || std::env::var_os("RESTANTE_KEY").filter(|path| !path.is_empty()).map(PathBuf::from);
-        self.key.clone().or_else(variable).map_or_else(keys::default_path, Ok)
+        key_path(&self.target()?)
     }
 
     pub async fn connect(&self) -> Result<Client> {
-        Ok(self.options()?.connect(&self.servers()?.join(",")).await?)
+        self.connect_via(None).await
     }
 
     pub async fn topic(&self, name: &Name) -> Result<Topic> {
@@ -57,8 +71,33 @@ impl Global {
 
     /// A topic whose sessions only the repository `via` steers, if one is named.
     pub async fn topic_via(&self, name: &Name, via: Option<&Name>) -> Result<Topic> {
-        let options = via.iter().fold(self.options()?, |options, via| options.via(via.as_str()));
-        Ok(options.connect(&self.servers()?.join(",")).await?.topic(name.as_str()).await?)
+        Ok(self.connect_via(via).await?.topic(name.as_str()).await?)
+    }
+
+    async fn connect_via(&self, via: Option<&Name>) -> Result<Client> {
+        let connect = async |target: &Context| {
+            let options =
+                via.iter().fold(self.options_for(target)?, |options, via| options.via(via.as_str()));
+            Result::Ok(options.connect(&target.servers.join(",")).await)
+        };
+        let mut target = self.target()?;
+        let mut connected = connect(&target).await?;
+        // An address that no context lists may be a newer repository of the current context's cluster.
+        if target.pin.is_none()
+            && connected.as_ref().is_err_and(|error| error.kind() == ErrorKind::Denied)
+            && let Some(current) = Contexts::load()?.current().filter(|current| current.pin.is_some())
+        {
+            target = Context { key: target.key.or(current.key.clone()), pin: current.pin, ..target };
+            connected = connect(&target).await?;
+        }
+        let client = connected?;
+        if let Some((old, new)) = target.pin.zip(client.pin()).filter(|(old, new)| old != new) {
+            match Contexts::follow_pin(old, new) {
+                Ok(()) => status(format_args!("the cluster has a new pin: {new}")),
+                Err(error) => status(format_args!("warning: the cluster has a new pin: {}", error.message)),
+            }
+        }
+        Ok(client)
     }
 
     /// The addresses of `--server` or else `RESTANTE_SERVER`.
@@ -69,23 +108,53 @@ impl Global {
         variable("RESTANTE_SERVER", |list| list.split(',').map(values::address).collect())
     }
 
-    /// Flags come before variables, and those before the current context.
-    pub fn servers(&self) -> Result<Vec<String>> {
-        if (self.context.is_none() || !self.server.is_empty())
-            && let Some(servers) = self.given_servers()?
-        {
-            return Ok(servers);
+    /// What flags and variables say, without any saved context. It may have no servers.
+    pub fn given(&self) -> Result<Context> {
+        let key = || std::env::var_os("RESTANTE_KEY").filter(|path| !path.is_empty()).map(PathBuf::from);
+        let key = self.key.clone().or_else(key).map(std::path::absolute).transpose();
+        let pin = || variable("RESTANTE_PIN", |pin| pin.parse().map_err(|bad: Failure| bad.message));
+        Ok(Context {
+            servers: self.given_servers()?.unwrap_or_default(),
+            key: key.cannot("find the key")?,
+            pin: if self.pin.is_some() { self.pin } else { pin()? },
+        })
+    }
+
+    /// Whom to call, and as who. Flags come before variables, and those before the context. That is
+    /// the one named, or else one that lists a given address, or without those the current one.
+    pub fn target(&self) -> Result<Context> {
+        let mut given = self.given()?;
+        if self.context.is_some() && self.server.is_empty() {
+            given.servers.clear();
         }
         let named = match &self.context {
             Some(name) => Some(name.clone()),
             None => variable("RESTANTE_CONTEXT", |name| Name::new(name).map_err(|bad| bad.message))?,
         };
         let saved = Contexts::load()?;
-        match named.as_ref().or(saved.current.as_ref()) {
-            Some(name) => Ok(saved.get(name)?.servers.clone()),
-            None => Ok(vec![DEFAULT_SERVER.into()]),
-        }
+        let context = match named.as_ref().or(saved.current.as_ref().filter(|_| given.servers.is_empty())) {
+            Some(name) => saved.get(name)?.clone(),
+            None => {
+                if given.servers.is_empty() {
+                    given.servers.push(DEFAULT_SERVER.into());
+                }
+                saved.listing(&given.servers).cloned().unwrap_or_default()
+            }
+        };
+        Ok(Context {
+            servers: if given.servers.is_empty() { context.servers } else { given.servers },
+            key: given.key.or(context.key),
+            pin: given.pin.or(context.pin),
+        })
     }
+
+    pub fn servers(&self) -> Result<Vec<String>> {
+        Ok(self.target()?.servers)
+    }
+}
+
+fn key_path(target: &Context) -> Result<PathBuf> {
+    target.key.clone().map_or_else(keys::default_path, Ok)
 }
 
 /// An environment variable. An empty one is not set.

@@ -65,6 +65,13 @@ impl Client {
         self.steering.pool.key.as_ref().map(crate::SecretKey::public)
     }
 
+    /// The newest pin that a secured cluster has shown. Keep it for [`ConnectOptions::pin`].
+    ///
+    /// [`ConnectOptions::pin`]: crate::ConnectOptions::pin
+    pub fn pin(&self) -> Option<crate::PublicKey> {
+        self.steering.pool.pin()
+    }
+
     /// Measures the round trip to every repository. It waits a few seconds for silent ones.
     pub async fn ping(&self) -> Result<Vec<RoundTrip>> {
         Ok(self.steering.round_trips().await)

@@ -51,9 +51,10 @@ mod topic;
 
 pub use bytes::Bytes;
 pub use restante_protocol::{
-    BundleInfo, CheckReport, Code as ErrorKind, Event, Failure, Filter, MemberInfo, Name, OnNak, Position,
-    PublicKey, PublisherInfo, Rate, RepositoryInfo, Role, SecretKey, SubscriptionInfo, SubscriptionSetting,
-    SubscriptionSettings, Timestamp, TopicInfo, TopicListing, TopicSetting, TopicSettings,
+    BundleInfo, CheckReport, Code as ErrorKind, Event, Failure, Filter, JoinToken, MemberInfo, Name, OnNak,
+    Position, PublicKey, PublisherInfo, Rate, RepositoryInfo, Role, SecretKey, SubscriptionInfo,
+    SubscriptionSetting, SubscriptionSettings, Timestamp, TopicInfo, TopicListing, TopicSetting,
+    TopicSettings,
 };
 pub use uuid::Uuid;
 

@@ -10,7 +10,7 @@ use tokio::io::{AsyncRead, AsyncWrite};
 
 use crate::limits::DEFAULT_TIMEOUT;
 use crate::net::{BoxStream, Connector, Pool, Wanted, tcp};
-use crate::{Client, Error, ErrorKind, Name, RepositoryInfo, Result, SecretKey};
+use crate::{Client, Error, ErrorKind, JoinToken, Name, PublicKey, RepositoryInfo, Result, SecretKey};
 
 /// Connects with the default [`ConnectOptions`].
 ///
@@ -38,6 +38,8 @@ pub struct ConnectOptions {
     pub(crate) timeout: Duration,
     pub(crate) via: Option<String>,
     pub(crate) key: Option<SecretKey>,
+    pub(crate) pin: Option<PublicKey>,
+    pub(crate) token: Option<JoinToken>,
     pub(crate) seed: Option<u64>,
     pub(crate) connector: Connector,
 }
@@ -48,6 +50,8 @@ impl Default for ConnectOptions {
             timeout: DEFAULT_TIMEOUT,
             via: None,
             key: None,
+            pin: None,
+            token: None,
             seed: None,
             connector: Arc::new(|to| Box::pin(tcp(to))),
         }
@@ -77,6 +81,12 @@ impl ConnectOptions {
     /// The key that this client proves itself and signs with.
     pub fn key(mut self, key: SecretKey) -> Self {
         self.key = Some(key);
+        self
+    }
+
+    /// Connects with TLS, and only to the secured cluster that has this pin, or had it before.
+    pub fn pin(mut self, pin: PublicKey) -> Self {
+        self.pin = Some(pin);
         self
     }
 
@@ -128,6 +138,7 @@ impl fmt::Debug for ConnectOptions {
             .field("timeout", &self.timeout)
             .field("via", &self.via)
             .field("key", &self.key)
+            .field("pin", &self.pin)
             .finish_non_exhaustive()
     }
 }

@@ -13,6 +13,7 @@ mod report;
 mod settings;
 mod subject;
 mod time;
+mod token;
 mod user;
 
 pub mod limits;
@@ -25,6 +26,8 @@ pub mod call;
 pub mod codec;
 #[doc(hidden)]
 pub mod frame;
+#[doc(hidden)]
+pub mod tls;
 #[doc(hidden)]
 pub mod trail;
 #[doc(hidden)]
@@ -44,4 +47,7 @@ pub use settings::{
 };
 pub use subject::{Filter, check_subject, matches_any};
 pub use time::Timestamp;
+pub use token::JoinToken;
+#[doc(hidden)]
+pub use token::{TokenProof, Voucher};
 pub use user::{UserInfo, UserSetting, rotation_statement};

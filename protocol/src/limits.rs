@@ -61,6 +61,12 @@ pub const MAX_VOTERS: usize = 9;
 /// Voters and replay members in a bundle. The leader sends every write to each.
 pub const MAX_MEMBERS: usize = 32;
 
+/// Pins of a cluster that clients get in with: the newest, and those before it. Each is one more
+/// certificate in a chain, and verifiers limit those.
+pub const MAX_PINS: usize = 6;
+/// How long a join token may last. Whoever finds a forgotten one can add a repository.
+pub const MAX_JOIN_TOKEN_LIFETIME: Duration = Duration::from_secs(30 * 24 * 60 * 60);
+
 /// Events in one signed ACK. A proof of one of them carries the hashes of all.
 pub const MAX_SIGNED_EVENTS: u64 = 4096;
 /// Signatures on one checkpoint: every voter's, and room for witnesses.

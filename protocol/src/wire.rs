@@ -110,6 +110,9 @@ pub struct Hello {
     /// Set by a member that passes a shared subscription to its leader. It goes no further.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub to_leader: bool,
+    /// Set by a client that founds a secured cluster.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub token: Option<crate::TokenProof>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

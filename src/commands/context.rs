@@ -9,7 +9,7 @@ use crate::output::{Cell, Force, Row, print_table, status};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// Save the addresses of --server under a name; the first context becomes the current one
+    /// Save --server, --key and --pin under a name; the first context becomes the current one
     #[command(visible_alias = "create")]
     Add { name: Name },
     /// List the contexts
@@ -44,12 +44,17 @@ pub fn run(command: Command, global: &Global) -> Result {
 }
 
 fn add(name: Name, global: &Global) -> Result {
-    let servers = global.given_servers()?.ok_or_else(|| {
-        Exit::Usage
-            .because(format_args!("a context needs addresses: restante context add {name} -s HOST:PORT"))
-    })?;
+    let context = global.given()?;
+    if context.servers.is_empty() {
+        return Err(Exit::Usage
+            .because(format_args!("a context needs addresses: restante context add {name} -s HOST:PORT")));
+    }
+    save(&name, context)
+}
+
+fn save(name: &Name, context: Context) -> Result {
     let first = Contexts::update(|saved| {
-        if saved.contexts.insert(name.clone(), Context { servers }).is_some() {
+        if saved.contexts.insert(name.clone(), context).is_some() {
             return Err(Exit::Failed.because(format_args!("context {name} exists: remove it first")));
         }
         let first = saved.contexts.len() == 1;
@@ -69,6 +74,8 @@ fn list(global: &Global) -> Result {
             .with("name", name)
             .with("current", saved.current.as_ref() == Some(name))
             .with("servers", Cell::list(&context.servers))
+            .with("pin", context.pin.map(|pin| pin.to_string()).as_deref())
+            .with("key", context.key.as_ref().map(|key| key.to_string_lossy()).as_deref())
     });
     print_table(global.json, rows)
 }

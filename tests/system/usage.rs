@@ -61,8 +61,8 @@ fn contexts_are_saved_switched_and_removed() {
     sandbox.cli("context use nope").fails(1, "no context nope");
     sandbox.cli("topic ls --context nope").fails(1, "no context nope");
     sandbox.cli("context use test").ok();
-    let prod = json!({"name": "prod", "current": false, "servers": ["a:1", "b:2"]});
-    let test = json!({"name": "test", "current": true, "servers": ["c:3"]});
+    let prod = json!({"name": "prod", "current": false, "servers": ["a:1", "b:2"], "pin": null, "key": null});
+    let test = json!({"name": "test", "current": true, "servers": ["c:3"], "pin": null, "key": null});
     assert_eq!(sandbox.cli("context list").json(), [prod.clone(), test]);
 
     sandbox.cli("context rm test").fails(1, "--force");

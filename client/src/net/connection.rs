@@ -217,6 +217,10 @@ impl Link {
                             liveness.heard();
                             liveness.moved(count);
                         }
+                        // That is how TLS reports a stream that just ends.
+                        Err(error) if error.kind() == std::io::ErrorKind::UnexpectedEof => {
+                            return "it hung up".into();
+                        }
                         Err(error) => return error.to_string(),
                     }
                 }

@@ -8,6 +8,7 @@ use restante_protocol::wire::{self, Hello, Request, Response, Welcome};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::time::{Instant, timeout};
 
+use super::tls::Tls;
 use super::{BoxStream, Connector};
 use crate::limits::DIAL_TIMEOUT;
 use crate::{Error, ErrorKind, Result};
@@ -20,12 +21,19 @@ pub(super) struct Greeted {
     pub round_trip: Duration,
 }
 
-pub(super) async fn dial(connector: &Connector, address: &str) -> Result<Greeted> {
-    let dialling = async { greet(connector(address.to_owned()).await.map_err(broken)?).await };
+pub(super) async fn dial(connector: &Connector, tls: Option<&Tls>, address: &str) -> Result<Greeted> {
+    let dialling = async {
+        let stream = connector(address.to_owned()).await.map_err(broken)?;
+        let (stream, hello) = match tls {
+            Some(tls) => tls.wrap(stream).await?,
+            None => (stream, Hello::default()),
+        };
+        greet(stream, hello).await
+    };
     timeout(DIAL_TIMEOUT, dialling).await.unwrap_or_else(|_| Err(broken("no answer")))
 }
 
-async fn greet(mut stream: BoxStream) -> Result<Greeted> {
+async fn greet(mut stream: BoxStream, hello: Hello) -> Result<Greeted> {
     let started = Instant::now();
     write(&mut stream, &frame::greeting(Kind::Client)).await?;
     let mut theirs = [0; GREETING_BYTES];
@@ -33,9 +41,9 @@ async fn greet(mut stream: BoxStream) -> Result<Greeted> {
     frame::negotiate(&theirs)?;
 
     let greeted = Instant::now();
-    let mut hello = Vec::new();
-    frame::encode(&(0 as wire::Channel, Request::Hello(Hello::default())), &mut hello)?;
-    write(&mut stream, &hello).await?;
+    let mut bytes = Vec::new();
+    frame::encode(&(0 as wire::Channel, Request::Hello(hello)), &mut bytes)?;
+    write(&mut stream, &bytes).await?;
     let mut buffer = BytesMut::new();
     let welcome = read_welcome(&mut stream, &mut buffer).await?;
     Ok(Greeted { stream, buffer, welcome, round_trip: greeted.elapsed().min(greeted - started) })

@@ -6,6 +6,7 @@ mod directory;
 mod handshake;
 mod liveness;
 mod pool;
+mod tls;
 
 use std::io;
 use std::sync::Arc;

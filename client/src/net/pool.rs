@@ -15,10 +15,11 @@ use uuid::Uuid;
 
 use super::directory::Directory;
 use super::handshake::{Greeted, dial};
+use super::tls::Tls;
 use super::{Connection, Connector};
 use crate::limits::{GIVEN_HEAD_START, MIN_BACKOFF};
 use crate::retry::{Backoff, Patience};
-use crate::{ConnectOptions, Error, ErrorKind, Name, Result, SecretKey};
+use crate::{ConnectOptions, Error, ErrorKind, Name, PublicKey, Result, SecretKey};
 
 /// Whom a pool talks to.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -35,6 +36,7 @@ pub(crate) struct Pool {
     pub key: Option<SecretKey>,
     wanted: Wanted,
     connector: Connector,
+    tls: Option<Arc<Tls>>,
     seeded: Option<Mutex<fastrand::Rng>>,
     started: Instant,
     state: Mutex<State>,
@@ -70,6 +72,7 @@ impl Pool {
     pub fn new(options: ConnectOptions, via: Option<Name>, given: Vec<String>, wanted: Wanted) -> Arc<Self> {
         let state = State { cluster: None, directory: Directory::new(given), endpoints: BTreeMap::new() };
         Arc::new(Self {
+            tls: Tls::new(&options).map(Arc::new),
             timeout: options.timeout,
             via,
             key: options.key,
@@ -80,6 +83,10 @@ impl Pool {
             state: Mutex::new(state),
             dials_ended: watch::Sender::new(()),
         })
+    }
+
+    pub fn pin(&self) -> Option<PublicKey> {
+        self.tls.as_ref()?.pin()
     }
 
     pub fn new_id(&self) -> Uuid {
@@ -101,7 +108,10 @@ impl Pool {
                     checked => return checked,
                 }
             } else if self.given_all(|endpoint| endpoint.error.as_ref().is_some_and(|e| !e.is_transient())) {
-                return Err(Error::new(ErrorKind::Protocol, self.trouble()));
+                let is_denied =
+                    |it: &Endpoint| it.error.as_ref().is_some_and(|e| e.kind() == ErrorKind::Denied);
+                let kind = if self.given_all(is_denied) { ErrorKind::Denied } else { ErrorKind::Protocol };
+                return Err(Error::new(kind, self.trouble()));
             } else {
                 self.reach_all();
             }
@@ -193,9 +203,9 @@ impl Pool {
         }
         if !is_held_back && endpoint.dialling_since.is_none() && endpoint.not_before <= Some(now) {
             endpoint.dialling_since = Some(now);
-            let (pool, connector) = (Arc::downgrade(self), self.connector.clone());
+            let (pool, connector, tls) = (Arc::downgrade(self), self.connector.clone(), self.tls.clone());
             tokio::spawn(async move {
-                let greeted = dial(&connector, &address).await;
+                let greeted = dial(&connector, tls.as_deref(), &address).await;
                 if let Some(pool) = pool.upgrade() {
                     pool.dialled(address, greeted);
                 }

@@ -18,6 +18,7 @@ use crate::delivery::Delivery;
 use crate::delivery::channel::Channel;
 use crate::host::{BoxStream, Listener};
 use crate::limits::{MAX_CONNECTIONS, RESERVED_DESCRIPTORS};
+use crate::trust::Caller;
 
 pub(crate) struct Gateway {
     native: Arc<Server>,
@@ -50,11 +51,12 @@ impl Backend for Service {
 
     fn serve<'a>(
         &'a self,
+        caller: Caller,
         hello: &'a Hello,
         request: Request,
         channel: &'a mut Channel,
     ) -> BoxFuture<'a, ()> {
-        Box::pin(Self::serve(self, hello, request, channel))
+        Box::pin(Self::serve(self, caller, hello, request, channel))
     }
 
     fn accept_peer(&self, stream: BoxStream) -> BoxFuture<'_, ()> {

@@ -13,6 +13,7 @@ use crate::cluster::{Node, Place};
 use crate::delivery::channel::Channel;
 use crate::delivery::{Delivery, Served};
 use crate::topic::Actor;
+use crate::trust::Caller;
 
 pub(super) struct Service {
     pub node: Arc<Node>,
@@ -22,7 +23,7 @@ pub(super) struct Service {
 
 impl Service {
     /// Runs the channel that `request` opens, to its final response.
-    pub async fn serve(&self, hello: &Hello, request: Request, channel: &mut Channel) {
+    pub async fn serve(&self, _caller: Caller, hello: &Hello, request: Request, channel: &mut Channel) {
         if let Err(failure) = self.route(hello, request, channel).await {
             let _ = channel.responses.send(Response::Failed(failure)).await;
         }
@@ -64,7 +65,7 @@ fn onward(arrived: &Hello, to_leader: bool) -> Result<Hello, Failure> {
     if arrived.to_leader || (arrived.proxied && !to_leader) {
         return Err(Code::Unavailable.because("the topic or its leader has just moved; try again"));
     }
-    Ok(Hello { proxied: true, to_leader })
+    Ok(Hello { proxied: true, to_leader, ..Hello::default() })
 }
 
 #[cfg(test)]

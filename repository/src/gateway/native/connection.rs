@@ -26,8 +26,9 @@ use crate::limits::{
     CHANNEL_REQUESTS, CLOSING_TIME, HANDSHAKE_TIME, QUEUED_PONGS, QUEUED_RESPONSE_BYTES, QUEUED_RESPONSES,
     SMALL_FRAME_BYTES,
 };
+use crate::trust::Caller;
 
-pub(super) async fn run(server: &Server, stream: BoxStream, stop: &CancellationToken) {
+pub(super) async fn run(server: &Server, stream: BoxStream, caller: Caller, stop: &CancellationToken) {
     let (reader, writer) = tokio::io::split(stream);
     let (responses, queue) = Responses::queue(QUEUED_RESPONSES, QUEUED_RESPONSE_BYTES);
     let (pongs, due_pongs) = mpsc::channel(QUEUED_PONGS);
@@ -38,6 +39,7 @@ pub(super) async fn run(server: &Server, stream: BoxStream, stop: &CancellationT
     let mut frames = Frames::new(reader);
     let mut connection = Connection {
         server,
+        caller,
         hello: Hello::default(),
         responses: responses.clone(),
         pongs,
@@ -62,6 +64,7 @@ pub(super) async fn run(server: &Server, stream: BoxStream, stop: &CancellationT
 
 struct Connection<'a> {
     server: &'a Server,
+    caller: Caller,
     hello: Hello,
     responses: Responses,
     pongs: mpsc::Sender<u64>,
@@ -137,11 +140,15 @@ impl Connection<'_> {
             return self.patiently(responses.send(Response::Failed(failure))).await.map(drop);
         }
         let (sender, requests) = mpsc::channel(CHANNEL_REQUESTS);
-        let (backend, hello) = (self.server.backend.clone(), self.hello.clone());
+        let (backend, caller, hello) = (self.server.backend.clone(), self.caller, self.hello.clone());
         self.channels.insert(number, sender);
         self.tasks.spawn(async move {
             let mut channel = Channel { requests, responses };
-            if AssertUnwindSafe(backend.serve(&hello, request, &mut channel)).catch_unwind().await.is_err() {
+            if AssertUnwindSafe(backend.serve(caller, &hello, request, &mut channel))
+                .catch_unwind()
+                .await
+                .is_err()
+            {
                 let failure = Code::Unknown.because("the repository met a bug; its log has the details");
                 let _ = channel.responses.send(Response::Failed(failure)).await;
             }

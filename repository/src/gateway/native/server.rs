@@ -17,13 +17,19 @@ use super::frames::Frames;
 use crate::delivery::channel::Channel;
 use crate::host::{BoxStream, Listener};
 use crate::limits::{ACCEPT_PAUSE, CLOSING_TIME, HANDSHAKE_TIME, INTAKE_BYTES, MAX_HANDSHAKES};
+use crate::trust::Caller;
 
 /// What lies behind the native protocol.
 pub(in crate::gateway) trait Backend: Send + Sync {
     fn welcome(&self) -> Welcome;
     /// Runs the channel that `request` opens, to its final response.
-    fn serve<'a>(&'a self, hello: &'a Hello, request: Request, channel: &'a mut Channel)
-    -> BoxFuture<'a, ()>;
+    fn serve<'a>(
+        &'a self,
+        caller: Caller,
+        hello: &'a Hello,
+        request: Request,
+        channel: &'a mut Channel,
+    ) -> BoxFuture<'a, ()>;
     fn accept_peer(&self, stream: BoxStream) -> BoxFuture<'_, ()>;
 }
 
@@ -76,7 +82,7 @@ impl Server {
             }
             Ok((Kind::Client, Ok(_socket))) => {
                 drop(turn);
-                return connection::run(&self, stream, &stop).await;
+                return connection::run(&self, stream, Caller::Open, &stop).await;
             }
             Ok((Kind::Client, Err(_))) => Code::Unavailable.because(
                 "this repository has as many connections as it can take: use another, or raise its \

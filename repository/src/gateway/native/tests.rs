@@ -24,6 +24,7 @@ use super::*;
 use crate::delivery::channel::Channel;
 use crate::host::{BoxStream, Listener, Network};
 use crate::limits::{HANDSHAKE_TIME, INTAKE_BYTES, KIB, RELAY_SILENCE};
+use crate::trust::Caller;
 
 const CLUSTER: Option<Uuid> = Some(Uuid::from_u128(1));
 const LONG: Duration = Duration::from_secs(600);
@@ -73,7 +74,7 @@ struct Echo {
 impl Echo {
     async fn run(&self, hello: &Hello, request: Request, channel: &mut Channel) -> Option<Response> {
         if !self.targets.is_empty() {
-            let hello = Hello { proxied: true, to_leader: false };
+            let hello = Hello { proxied: true, ..Hello::default() };
             return self
                 .relay
                 .run(&self.targets, self.cluster, hello, request, channel)
@@ -103,6 +104,7 @@ impl Backend for Echo {
 
     fn serve<'a>(
         &'a self,
+        _: Caller,
         hello: &'a Hello,
         request: Request,
         channel: &'a mut Channel,
