@@ -121,6 +121,20 @@ pub(crate) const MAX_USERS: usize = 250_000;
 /// Earlier keys that a user's row keeps. Any user can add to them; the trail has every one it used.
 pub(crate) const MAX_RETIRED_KEYS: usize = 64;
 
+// Trail
+
+// Applying a command depends on the limits in this paragraph. Changing one takes a new rules version.
+/// Bytes of rationed records at once: a close and an open for each of 30,000 clients.
+pub(crate) const RATIONED_BURST_BYTES: u64 = 16 * MIB as u64;
+/// Their lasting rate, which is about a thousand records a second.
+pub(crate) const RATIONED_BYTES_PER_SECOND: u64 = 256 * KIB as u64;
+/// All that they can add to the trail of a topic that stores and acknowledges nothing.
+pub(crate) const RATIONED_RESERVE_BYTES: u64 = 64 * MIB as u64;
+/// What each other record allows beyond that: the sessions of a client that sends one event.
+pub(crate) const RATIONED_BYTES_PER_RECORD: u64 = KIB as u64;
+/// They take at most one part in this many of a quota, so that they cannot crowd events out.
+pub(crate) const RATIONED_QUOTA_PARTS: u64 = 8;
+
 // Gateway
 
 /// Connections of clients and of relays. An idle one takes some tens of kilobytes.

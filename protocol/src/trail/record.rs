@@ -190,6 +190,11 @@ pub enum Fact {
         exempt: Vec<Name>,
     },
     TopicRemoved,
+    /// This many records of sessions, replays, NAKs and duplicates were left out since the record
+    /// before, because they were over the topic's limit for such records.
+    Omitted {
+        records: u64,
+    },
 }
 
 /// A batch was stored under the `count` numbers from `seq` on.

@@ -84,6 +84,7 @@ impl Machine for Content {
             touched.extend(command.subscription().cloned());
             outcomes.push(codec::encode(&outcome).into());
         }
+        topic.take_records();
         check_rules(&topic)?;
         let progress = Progress::of(&topic);
         drop(topic);

@@ -78,6 +78,11 @@ impl Member {
         self.directory.peers().now()
     }
 
+    /// The name of the repository that it is on.
+    pub fn repository_name(&self) -> Option<Name> {
+        self.directory.read(|catalog| Some(catalog.repository(self.id().repository())?.profile.name.clone()))
+    }
+
     pub fn listing(&self) -> TopicListing {
         self.directory.read(|catalog| catalog.listing(self.topic_id)).unwrap_or_default()
     }

@@ -10,6 +10,7 @@ use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
 use futures_util::{StreamExt, TryStreamExt, stream};
+use restante_protocol::trail::Origin;
 use restante_protocol::{Code, Failure, codec};
 use tokio::time::sleep;
 use uuid::Uuid;
@@ -77,7 +78,7 @@ impl Shelf {
             orders.changed.push((key, !entry.bundle.is_settled()));
             if here.contains(&key) {
             } else if member.serial() > made_through {
-                orders.make.push((key, founding(entry, key)));
+                orders.make.push((key, founding(self.directory.peers().introduction().cluster, entry, key)));
             } else if entry.bundle.members().contains_key(&member) {
                 orders.renew.push(key);
             }
@@ -140,11 +141,14 @@ impl Shelf {
 }
 
 /// A founder's log begins with the bundle and the settings. Any other member begins empty.
-fn founding(entry: &TopicEntry, key: Key) -> Founding {
-    let catalog::Founding { founders, rules, settings } = entry.founding.clone();
+fn founding(cluster: Uuid, entry: &TopicEntry, key: Key) -> Founding {
+    let catalog::Founding { founders, voters, time, rules, settings } = entry.founding.clone();
     if !founders.contains(&key.member) {
         return Founding::default();
     }
-    let found = topic::Command::Found { generation: entry.generation, rules, settings };
-    consensus::founding(founders, codec::encode(&(topic::Actor::default(), found)).into())
+    let origin =
+        Origin { cluster, topic: entry.name.clone(), topic_id: key.topic, generation: entry.generation };
+    let voters = voters.into_iter().map(topic::Signer::from).collect();
+    let found = topic::Command::Found { origin, rules, settings, voters };
+    consensus::founding(founders, time, codec::encode(&(topic::Actor::default(), found)).into())
 }

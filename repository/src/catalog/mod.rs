@@ -16,7 +16,8 @@ mod users;
 use std::collections::{BTreeMap, BTreeSet};
 
 use rangemap::RangeSet;
-use restante_protocol::{Code, Failure, Name, TopicSetting};
+use restante_protocol::trail::Voter;
+use restante_protocol::{Code, Failure, Name, Timestamp, TopicSetting};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
@@ -56,9 +57,12 @@ pub(crate) struct TopicEntry {
 }
 
 /// What each founder writes at the start of its log. Later settings live in that log alone.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Founding {
     pub founders: BTreeSet<MemberId>,
+    /// Their repositories, with the names and keys that those had then.
+    pub voters: Vec<(RepositoryId, Voter)>,
+    pub time: Timestamp,
     pub rules: u32,
     pub settings: Vec<TopicSetting>,
 }
@@ -86,6 +90,7 @@ pub(crate) enum Command {
     AddTopic {
         id: Uuid,
         name: Name,
+        time: Timestamp,
         rules: u32,
         settings: Vec<TopicSetting>,
         wish: Wish,
@@ -150,9 +155,9 @@ impl Catalog {
                 Some(self.users.apply(change).map_or_else(Outcome::Failed, |()| Outcome::Done))
             }
             Command::Forget { repository } => self.forget(repository),
-            Command::AddTopic { id, name, rules, settings, wish } => {
+            Command::AddTopic { id, name, time, rules, settings, wish } => {
                 changed.insert(id);
-                self.add_topic(id, name, Founding { founders: BTreeSet::new(), rules, settings }, &wish)
+                self.add_topic(id, name, Founding { time, rules, settings, ..Founding::default() }, &wish)
             }
             Command::RemoveTopic { id } => {
                 changed.insert(id);
@@ -241,6 +246,7 @@ impl Catalog {
         bundle.follow(wish, |repository| new_member(&mut self.last_serial, id, repository));
         bundle.settle();
         founding.founders = bundle.voters().collect();
+        founding.voters = self.as_voters(bundle.voters())?;
         self.names.insert(name.clone(), id);
         self.topics.insert(id, TopicEntry { name, generation: 1, founding, bundle });
         Some(Outcome::Done)

@@ -1,7 +1,9 @@
 //! Reading the catalog.
 
+use std::collections::BTreeSet;
 use std::ops::Bound;
 
+use restante_protocol::trail::Voter;
 use restante_protocol::wire::TopicRef;
 use restante_protocol::{Code, Failure, Name, Role, TopicListing};
 use uuid::Uuid;
@@ -29,6 +31,15 @@ impl Catalog {
 
     pub fn name_of(&self, id: RepositoryId) -> Name {
         self.repository(id).map(|entry| entry.profile.name.clone()).unwrap_or_default()
+    }
+
+    /// How a trail names the repositories of these members, if all are known.
+    pub fn as_voters(&self, members: impl Iterator<Item = MemberId>) -> Option<Vec<(RepositoryId, Voter)>> {
+        let voter = |id| {
+            let profile = &self.repository(id)?.profile;
+            Some((id, Voter { name: profile.name.clone(), key: profile.key }))
+        };
+        members.map(MemberId::repository).collect::<BTreeSet<_>>().into_iter().map(voter).collect()
     }
 
     /// Whether `id` once belonged to the cluster, and never will again.

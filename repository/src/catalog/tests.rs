@@ -88,7 +88,14 @@ impl World {
     fn add_topic(&mut self, topic: &str, replicas: u32) -> Uuid {
         let (wish, id) = (self.placement().new_topic(Some(replicas), &[]).unwrap(), self.uuid());
         assert_eq!(
-            self.apply(Command::AddTopic { id, name: name(topic), rules: 1, settings: Vec::new(), wish }),
+            self.apply(Command::AddTopic {
+                id,
+                name: name(topic),
+                time: Default::default(),
+                rules: 1,
+                settings: Vec::new(),
+                wish
+            }),
             Outcome::Done
         );
         id

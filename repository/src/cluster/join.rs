@@ -80,7 +80,8 @@ impl Node {
             return Err(io::Error::other("a replay-only repository cannot found a cluster: it needs --join"));
         }
         let join = codec::encode(&Command::Join { incarnation, profile, replaces: None });
-        let founding = consensus::founding([MemberId::of_catalog(FOUNDER)].into(), join.into());
+        let founding =
+            consensus::founding([MemberId::of_catalog(FOUNDER)].into(), Default::default(), join.into());
         self.enter(self.host.new_uuid(), FOUNDER, founding).await
     }
 

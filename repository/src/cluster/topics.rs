@@ -100,7 +100,14 @@ impl Cluster {
         settings.iter().try_for_each(TopicSetting::check)?;
         let change = self.directory.change(|catalog| {
             let wish = Placement::new(catalog, &self.health()).new_topic(replicas, on)?;
-            Ok(Command::AddTopic { id, name: name.clone(), rules: RULES, settings: settings.to_vec(), wish })
+            Ok(Command::AddTopic {
+                id,
+                name: name.clone(),
+                time: self.peers.now(),
+                rules: RULES,
+                settings: settings.to_vec(),
+                wish,
+            })
         });
         change.await?;
         let mut info = TopicInfo::default();

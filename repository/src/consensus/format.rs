@@ -65,9 +65,9 @@ pub(crate) fn commands_of(record: &Record) -> io::Result<Vec<Bytes>> {
 }
 
 /// The start of a group's log. Every founder writes the same records, so no leader is needed for it.
-pub(crate) fn founding(founders: BTreeSet<MemberId>, first_command: Bytes) -> Founding {
+pub(crate) fn founding(founders: BTreeSet<MemberId>, time: Timestamp, first_command: Bytes) -> Founding {
     let members = Body::Members(Members { voters: vec![founders.clone()], all: founders });
-    let commands = Body::Commands { time: Timestamp::default(), commands: vec![Blob(first_command)] };
+    let commands = Body::Commands { time, commands: vec![Blob(first_command)] };
     let record = |(body, index): (Body, u64)| Record { index, term: 0, leader: 0, body: body.encode() };
     Founding {
         records: [members, commands].into_iter().zip(0..).map(record).collect(),

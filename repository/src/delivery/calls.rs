@@ -53,7 +53,7 @@ async fn command(
         }
         TopicCall::AddSubscription { name, from, settings } => {
             let create_from = Some(position::for_command(member, from).await?);
-            Command::Subscribe(Subscribe { name, create_from, settings, claim: None })
+            Command::Subscribe(Subscribe { name, create_from, settings, claim: None, via: None })
         }
         TopicCall::EditSubscription { name, settings } => Command::EditSubscription { name, settings },
         TopicCall::Seek { name, to } => Command::Seek { name, to: position::for_command(member, to).await? },

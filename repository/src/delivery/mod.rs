@@ -11,6 +11,7 @@ mod fetch;
 mod finder;
 mod pace;
 mod position;
+mod presence;
 mod publisher;
 mod queue;
 mod read;
@@ -80,7 +81,7 @@ impl Delivery {
             }
             Request::OpenPublisher(open) => Box::pin(publisher::run(&member, actor, open, channel)).await,
             Request::Subscribe(open) => Box::pin(subscriber::run(self, &member, actor, open, channel)).await,
-            Request::Read(open) => Box::pin(read::run(self, &member, open, channel)).await,
+            Request::Read(open) => Box::pin(read::run(self, &member, actor, open, channel)).await,
             _ => Err(Code::Protocol.because("this request cannot open a channel").into()),
         };
         let last = match result {

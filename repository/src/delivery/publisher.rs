@@ -8,15 +8,17 @@ use std::sync::Arc;
 
 use futures_util::future::{Either, Ready, ready};
 use restante_protocol::limits::MAX_BATCHES_IN_FLIGHT;
+use restante_protocol::trail::Digest;
 use restante_protocol::wire::{self, OpenPublisher, Published, PublisherOpened, Request, Response};
 use restante_protocol::{Code, Failure};
 use tokio::sync::OwnedSemaphorePermit;
 
 use super::channel::{Channel, Inbound};
+use super::presence::Presence;
 use super::{Ending, Stop, held, misplaced, refusal};
 use crate::bundle::{Attendance, Member, Pending};
 use crate::limits::PUBLISH_WINDOW_BYTES;
-use crate::topic::{Actor, Command, Outcome, Publish, PublisherKey};
+use crate::topic::{Actor, Command, Outcome, Publish, PublisherKey, Role};
 
 pub(super) async fn run(
     member: &Arc<Member>,
@@ -25,10 +27,9 @@ pub(super) async fn run(
     channel: &mut Channel,
 ) -> Ending {
     let key = open.name.clone().map_or(PublisherKey::Anonymous(open.claim.instance), PublisherKey::Named);
-    let opened = match member
-        .propose(actor, Command::OpenPublisher { publisher: key.clone(), claim: open.claim })
-        .await?
-    {
+    let command =
+        Command::OpenPublisher { publisher: key.clone(), claim: open.claim, via: member.repository_name() };
+    let opened = match member.propose(actor, command).await? {
         Outcome::PublisherOpened { epoch, next_counter, last_hash, recent } => PublisherOpened {
             epoch,
             next_counter,
@@ -39,6 +40,8 @@ pub(super) async fn run(
         Outcome::Held { epoch } => return held(channel, epoch).await,
         other => return Err(refusal(other).into()),
     };
+    let presence =
+        Presence::new(member, actor, Role::Publisher(key.clone()), open.claim.instance, opened.epoch);
     let mut attendance = member.attend(false);
     let mut session = Session {
         member,
@@ -50,6 +53,7 @@ pub(super) async fn run(
     };
     channel.responses.send(Response::PublisherOpened(opened)).await?;
     session.relay(channel, &mut attendance).await?;
+    presence.close().await;
     if session.key.name().is_none() {
         // If this fails, the row goes when it has been idle.
         let forget = Command::RemovePublisher { publisher: session.key, epoch: Some(session.epoch) };
@@ -126,7 +130,8 @@ impl Session<'_> {
         let outcome = match batch.check() {
             Ok(last_hash) => {
                 let (publisher, epoch) = (self.key.clone(), self.epoch);
-                let publish = Publish { publisher, epoch, counter, confirmed, last_hash, batch };
+                let batch_hash = Digest::of(batch.as_bytes());
+                let publish = Publish { publisher, epoch, counter, confirmed, last_hash, batch_hash, batch };
                 Either::Left(self.member.submit(self.actor, Command::Publish(publish)).await)
             }
             Err(failure) => Either::Right(ready(Ok(Outcome::Published(Published::Refused(failure))))),

@@ -1,4 +1,5 @@
-//! A read: a replay, or a subscriber without a name. It leaves nothing in the topic.
+//! A read: a replay, or a subscriber without a name. A replay leaves a record in the trail, and
+//! neither leaves anything else.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -19,11 +20,12 @@ use super::{Delivery, Ending, Stop, misplaced, position};
 use crate::bundle::Member;
 use crate::limits::{DELIVERY_BYTES, MAX_DELIVERY_ITEMS, STALE_BARRIER_WAIT};
 use crate::ranges::count;
-use crate::topic::Topic;
+use crate::topic::{Actor, Command, Topic};
 
 pub(super) async fn run(
     delivery: &Delivery,
     member: &Arc<Member>,
+    actor: &Actor,
     read: &Read,
     channel: &mut Channel,
 ) -> Ending {
@@ -31,6 +33,10 @@ pub(super) async fn run(
     let stale = catch_up(member, read.stale).await?;
     let mut attendance = member.attend(stale);
     let (from, to) = resolve(member, read).await?;
+    if let Some(to) = to {
+        let (subjects, via) = (read.subjects.clone(), member.repository_name());
+        log(member, actor, Command::Replay { seqs: from..to + 1, subjects, via }, stale).await?;
+    }
     channel.responses.send(Response::Reading { from, to }).await?;
 
     let credit = watch::Sender::new(Credit::default());
@@ -71,6 +77,17 @@ async fn catch_up(member: &Member, stale: bool) -> Result<bool, Failure> {
         }
         result => result.map(|()| stale && allowed()),
     }
+}
+
+/// Only a stale replay may go unrecorded.
+async fn log(member: &Member, actor: &Actor, replay: Command, stale: bool) -> Result<(), Failure> {
+    let logged = async { member.submit(actor, replay).await.await };
+    if !stale {
+        logged.await.map_err(|failure| Code::Unavailable.because(failure.message))?.into_result()?;
+    } else if member.group().has_quorum() {
+        timeout(STALE_BARRIER_WAIT, logged).await.ok();
+    }
+    Ok(())
 }
 
 async fn resolve(member: &Member, read: &Read) -> Result<(u64, Option<u64>), Failure> {

@@ -4,20 +4,22 @@ use std::ops::Range;
 use std::time::Duration;
 
 use restante_protocol::batch::{Batch, EventHash};
+use restante_protocol::trail::{Digest, Origin};
 use restante_protocol::wire::{Claim, Placed, Published, Run, Seqs};
-use restante_protocol::{Failure, Name, SubscriptionSetting, Timestamp, TopicSetting};
+use restante_protocol::{Failure, Filter, Name, SubscriptionSetting, Timestamp, TopicSetting};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::kept_size;
+use super::{Leave, Signer, Stewardship, kept_size};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) enum Command {
     /// The first command of every topic.
     Found {
-        generation: u64,
+        origin: Origin,
         rules: u32,
         settings: Vec<TopicSetting>,
+        voters: Vec<Signer>,
     },
     Edit {
         settings: Vec<TopicSetting>,
@@ -26,6 +28,8 @@ pub(crate) enum Command {
     OpenPublisher {
         publisher: PublisherKey,
         claim: Claim,
+        /// The repository that serves the session.
+        via: Option<Name>,
     },
     Publish(Publish),
     /// With an epoch it is a session's own close, which a later epoch overrules.
@@ -61,6 +65,14 @@ pub(crate) enum Command {
         name: Name,
         seqs: Option<Seqs>,
     },
+    Leave(Leave),
+    /// A replay begins. Only the trail remembers it.
+    Replay {
+        seqs: Range<u64>,
+        subjects: Vec<Filter>,
+        via: Option<Name>,
+    },
+    Steward(Stewardship),
 }
 
 /// Drops the oldest events.
@@ -90,6 +102,8 @@ pub(crate) struct Publish {
     pub confirmed: u64,
     /// From [`Batch::check`], so that apply hashes no payload.
     pub last_hash: EventHash,
+    /// Of the batch's bytes, for its record.
+    pub batch_hash: Digest,
     pub batch: Batch,
 }
 
@@ -108,6 +122,8 @@ pub(crate) struct Subscribe {
     pub create_from: Option<Start>,
     pub settings: Vec<SubscriptionSetting>,
     pub claim: Option<Claim>,
+    /// The repository that serves the session.
+    pub via: Option<Name>,
 }
 
 /// What a session has learnt, applied in the order of the fields.
@@ -149,6 +165,8 @@ pub(crate) enum Verdict {
     Failed(Duration),
     /// It was the last one allowed.
     Dead,
+    /// The same command acknowledges them, but the client was sent a gap in their place.
+    Missed,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -8,11 +8,12 @@ use std::ops::Range;
 
 use bytes::Bytes;
 use restante_protocol::batch::Batch;
+use restante_protocol::trail::{Fact, Numbers};
 use restante_protocol::wire::{DeadLetter, Run, Seqs};
 use restante_protocol::{Failure, Name};
 use serde::{Deserialize, Serialize};
 
-use super::{Outcome, Subscription, Topic, check_seqs, no_subscription};
+use super::{Actor, Outcome, Subscription, Topic, check_seqs, no_subscription};
 use crate::limits::MAX_KEPT_BYTES;
 use crate::ranges::clip;
 
@@ -111,15 +112,25 @@ impl Topic {
         }
     }
 
-    pub(super) fn retry_dead(&mut self, name: &Name, seqs: Option<&Seqs>) -> Result<Outcome, Failure> {
+    pub(super) fn retry_dead(
+        &mut self,
+        actor: &Actor,
+        name: &Name,
+        seqs: Option<&Seqs>,
+    ) -> Result<Outcome, Failure> {
         let row = self.subscriptions.get_mut(name).ok_or_else(|| no_subscription(name))?;
         check_seqs(seqs.into_iter().flatten(), self.last_seq)?;
         row.changes += 1;
         self.subscriptions_version += 1;
-        Ok(Outcome::Count(match seqs {
-            Some(seqs) => seqs.iter().map(|seqs| row.revive(seqs.clone())).sum(),
-            None => row.revive(1..u64::MAX),
-        }))
+        let seqs: Numbers = match seqs {
+            Some(seqs) => seqs.iter().flat_map(|seqs| row.revive(seqs.clone())).collect(),
+            None => row.revive(1..u64::MAX).into_iter().collect(),
+        };
+        let count = seqs.count();
+        if count > 0 {
+            self.record(actor, Fact::Retried { subscription: name.clone(), seqs });
+        }
+        Ok(Outcome::Count(count))
     }
 
     /// The dead letters of `row` after `after`. Only kept ones come with their event.

@@ -12,11 +12,13 @@ pub(super) struct Holder {
     pub instance: Uuid,
     attempt: u64,
     pub epoch: u64,
+    /// Whether the end of its session is still to be recorded.
+    pub is_present: bool,
 }
 
 impl Holder {
     pub fn new(claim: &Claim, epoch: u64) -> Self {
-        Self { instance: claim.instance, attempt: claim.attempt, epoch }
+        Self { instance: claim.instance, attempt: claim.attempt, epoch, is_present: true }
     }
 
     /// The answer to `claim` if it loses.

@@ -5,6 +5,7 @@
 //!
 //! - It is pure: no clock, I/O, randomness or local setting. Time is the leader's stamp.
 //! - No command makes it panic, and a refused command changes nothing that it names.
+//! - Whatever happens is recorded in the [`trail`], in the same step.
 //! - A publish costs the same whatever the number of subscriptions.
 //! - Epochs and revisions come from one counter, so none is ever used twice.
 
@@ -19,10 +20,12 @@ mod subscription;
 mod subscriptions;
 #[cfg(test)]
 mod tests;
+mod trail;
 
 use std::collections::BTreeMap;
 
-use restante_protocol::{Failure, Name, Timestamp, TopicSetting, TopicSettings};
+use restante_protocol::trail::Origin;
+use restante_protocol::{Code, Failure, Name, Timestamp, TopicSetting, TopicSettings};
 use serde::{Deserialize, Serialize};
 
 pub(crate) use actor::Actor;
@@ -32,6 +35,7 @@ pub(crate) use command::{
 pub(crate) use dead::kept_size;
 pub(crate) use subscription::{Attempts, Subscription};
 pub(crate) use subscriptions::{check_seqs, no_subscription};
+pub(crate) use trail::{Leave, Role, Signer, Stewardship};
 
 /// The version of the rules by which this code applies commands.
 pub(crate) const RULES: u32 = 1;
@@ -55,6 +59,7 @@ pub(crate) struct Topic {
     subscriptions: BTreeMap<Name, Box<Subscription>>,
     subscriptions_version: u64,
     kept: dead::Kept,
+    trail: trail::TrailState,
 }
 
 /// The source of epochs and revisions.
@@ -70,34 +75,56 @@ impl Serial {
 
 impl Topic {
     /// Applies a command from `actor` that the leader stamped with `time`.
-    pub fn apply(&mut self, time: Timestamp, _actor: &Actor, command: &Command) -> Outcome {
+    pub fn apply(&mut self, time: Timestamp, actor: &Actor, command: &Command) -> Outcome {
         self.time = self.time.max(time);
         self.publishers.expire(self.time);
         self.ids.expire(self.id_horizon());
         let result = match command {
-            Command::Found { generation, rules, settings } => self.found(*generation, *rules, settings),
-            Command::Edit { settings } => self.edit(settings),
-            Command::Trim(trim) => self.trim(trim),
-            Command::OpenPublisher { publisher, claim } => self.open_publisher(publisher, claim),
-            Command::Publish(publish) => self.publish(publish).map(Outcome::Published),
-            Command::RemovePublisher { publisher, epoch } => self.remove_publisher(publisher, *epoch),
-            Command::Subscribe(subscribe) => self.subscribe(subscribe),
-            Command::EditSubscription { name, settings } => self.edit_subscription(name, settings),
-            Command::Seek { name, to } => self.seek(name, *to),
-            Command::RemoveSubscription { name } => self.remove_subscription(name),
-            Command::Settle(settle) => self.settle(settle),
-            Command::Ack { name, seqs } => self.ack(name, seqs),
-            Command::Nak { name, seqs, delay } => self.nak(name, seqs, *delay),
-            Command::RetryDead { name, seqs } => self.retry_dead(name, seqs.as_ref()),
+            Command::Steward(command) => self.steward(actor, command),
+            _ if self.trail.closed().is_some() => Err(Code::TopicGone.because("the topic was removed")),
+            Command::Found { origin, rules, settings, voters } => {
+                self.found(actor, origin, *rules, settings, voters)
+            }
+            Command::Edit { settings } => {
+                self.edit(settings).inspect(|_| self.record_settings(actor, settings))
+            }
+            Command::Trim(trim) => self.trim(actor, trim),
+            Command::OpenPublisher { publisher, claim, via } => {
+                self.open_publisher(actor, publisher, claim, via.as_ref())
+            }
+            Command::Publish(publish) => {
+                let answer = self.publish(publish);
+                self.record_publish(actor, publish, &answer);
+                answer.map(Outcome::Published)
+            }
+            Command::Leave(leave) => Ok(self.leave(actor, leave)),
+            Command::Replay { seqs, subjects, via } => Ok(self.replay(actor, seqs, subjects, via.as_ref())),
+            Command::RemovePublisher { publisher, epoch } => self.remove_publisher(actor, publisher, *epoch),
+            Command::Subscribe(subscribe) => self.subscribe(actor, subscribe),
+            Command::EditSubscription { name, settings } => self.edit_subscription(actor, name, settings),
+            Command::Seek { name, to } => self.seek(actor, name, *to),
+            Command::RemoveSubscription { name } => self.remove_subscription(actor, name),
+            Command::Settle(settle) => self.settle(actor, settle),
+            Command::Ack { name, seqs } => self.ack(actor, name, seqs),
+            Command::Nak { name, seqs, delay } => self.nak(actor, name, seqs, *delay),
+            Command::RetryDead { name, seqs } => self.retry_dead(actor, name, seqs.as_ref()),
         };
         result.unwrap_or_else(Outcome::Failed)
     }
 
     /// Only the first one counts, so every new leader of an empty topic may propose it.
-    fn found(&mut self, generation: u64, rules: u32, settings: &[TopicSetting]) -> Result<Outcome, Failure> {
+    fn found(
+        &mut self,
+        actor: &Actor,
+        origin: &Origin,
+        rules: u32,
+        settings: &[TopicSetting],
+        voters: &[Signer],
+    ) -> Result<Outcome, Failure> {
         if self.rules == 0 {
             self.edit(settings)?;
-            (self.generation, self.rules) = (generation, rules);
+            (self.generation, self.rules) = (origin.generation, rules);
+            self.found_trail(actor, origin, settings, voters);
         }
         Ok(Outcome::Done)
     }

@@ -8,6 +8,7 @@ use std::ops::Bound;
 
 use restante_protocol::batch::EventHash;
 use restante_protocol::limits::{ANONYMOUS_PUBLISHER_IDLE, MAX_BATCHES_IN_FLIGHT};
+use restante_protocol::trail::Fact;
 use restante_protocol::wire::{Claim, Placed, Published};
 use restante_protocol::{Code, Failure, Name, PublisherInfo, Timestamp};
 use serde::{Deserialize, Serialize};
@@ -15,7 +16,7 @@ use uuid::Uuid;
 
 use super::holder::Holder;
 use super::ids::Identity;
-use super::{Outcome, Publish, PublisherKey, Topic};
+use super::{Actor, Outcome, Publish, PublisherKey, Role, Topic};
 use crate::limits::{MAX_EXPIRED_PER_COMMAND, MAX_IDS, MAX_PUBLISHERS};
 
 #[derive(Serialize, Deserialize)]
@@ -115,6 +116,10 @@ impl Publishers {
         Ok(row)
     }
 
+    pub fn holder(&mut self, key: &PublisherKey) -> Option<&mut Holder> {
+        self.rows.get_mut(key).map(|row| &mut row.holder)
+    }
+
     fn held(&self, key: &PublisherKey, epoch: u64) -> Result<&Publisher, Failure> {
         let row = self.rows.get(key).ok_or_else(|| forgotten(key))?;
         if row.holder.epoch != epoch {
@@ -132,12 +137,20 @@ fn forgotten(key: &PublisherKey) -> Failure {
 }
 
 impl Topic {
-    pub(super) fn open_publisher(&mut self, key: &PublisherKey, claim: &Claim) -> Result<Outcome, Failure> {
-        match self.publishers.rows.get(key).map(|row| row.holder.refusal(claim)) {
+    pub(super) fn open_publisher(
+        &mut self,
+        actor: &Actor,
+        key: &PublisherKey,
+        claim: &Claim,
+        via: Option<&Name>,
+    ) -> Result<Outcome, Failure> {
+        let before = self.publishers.holder(key).copied();
+        match before.map(|holder| holder.refusal(claim)) {
             Some(Some(refusal)) => return Ok(refusal),
             Some(None) => {}
             None => self.add_publisher(key, claim)?,
         }
+        self.record_open(actor, &Role::Publisher(key.clone()), claim, via, before);
         let epoch = self.serial.next();
         let row = self.publishers.touch(key, self.time)?;
         row.holder = Holder::new(claim, epoch);
@@ -167,12 +180,16 @@ impl Topic {
 
     pub(super) fn remove_publisher(
         &mut self,
+        actor: &Actor,
         key: &PublisherKey,
         epoch: Option<u64>,
     ) -> Result<Outcome, Failure> {
         let row = self.publishers.rows.get(key).ok_or_else(|| forgotten(key))?;
         self.publishers.held(key, epoch.unwrap_or(row.holder.epoch))?;
         self.publishers.remove(key);
+        if let Some(name) = key.name() {
+            self.record(actor, Fact::PublisherRemoved { publisher: name.clone() });
+        }
         Ok(Outcome::Done)
     }
 
@@ -215,7 +232,8 @@ impl Topic {
         if publish.batch.count() == 0 {
             return Err(Code::Invalid.because("a batch is malformed: it is empty"));
         }
-        let (held, size) = (self.bytes(), publish.batch.size() as u64);
+        let held = self.bytes() + self.settings.quota.map_or(0, |quota| self.trail_share(quota));
+        let size = publish.batch.size() as u64;
         if let Some(quota) = self.settings.quota.filter(|quota| held + size > *quota) {
             return Err(Code::Quota.because(format!(
                 "the topic holds {held} bytes, and {size} more would pass its quota of {quota}; \

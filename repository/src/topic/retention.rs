@@ -4,12 +4,13 @@
 //! acknowledged events settles exactly the numbers that it drops, so it neither causes a gap nor
 //! hides an earlier one.
 
+use restante_protocol::trail::{Fact, TrimReason};
 use restante_protocol::{Code, Failure};
 
-use super::{Outcome, Topic, Trim};
+use super::{Actor, Outcome, Topic, Trim};
 
 impl Topic {
-    pub(super) fn trim(&mut self, trim: &Trim) -> Result<Outcome, Failure> {
+    pub(super) fn trim(&mut self, actor: &Actor, trim: &Trim) -> Result<Outcome, Failure> {
         if trim.first_seq > self.last_seq + 1 || trim.dropped_bytes > self.stored_bytes {
             return Err(Code::Invalid.because("a trim cannot pass the topic's end"));
         }
@@ -24,6 +25,12 @@ impl Topic {
             self.subscriptions.values_mut().for_each(|row| row.settle(dropped.clone()));
         }
         self.keep(trim.kept.iter().filter(|run| run.batch.count() == 1 && dropped.contains(&run.seq)));
+        let reason = match (trim.acked, self.settings.max_bytes) {
+            (Some(_), _) => TrimReason::Acked,
+            (None, Some(max_bytes)) if self.bytes() > max_bytes => TrimReason::MaxBytes,
+            (None, _) => TrimReason::MaxAge,
+        };
+        self.record(actor, Fact::Trimmed { seqs: dropped.into(), reason });
         self.trimmed = trim.first_seq - 1;
         self.dropped_bytes = self.dropped_bytes.max(trim.dropped_bytes);
         Ok(Outcome::Done)

@@ -14,6 +14,7 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::holder::Holder;
+use super::trail::{Setback, Setbacks};
 use super::{Fence, Report, Verdict};
 use crate::ranges::{clip, count, pieces};
 
@@ -137,37 +138,58 @@ impl Subscription {
     }
 
     /// Settles what does not match. An event with attempts does match, and may have been revived
-    /// since the session looked.
-    pub(super) fn skip_through(&mut self, through: u64) {
-        let passed = self.floor() + 1..through + 1;
+    /// since the session looked. It says whether any of that was owed.
+    pub(super) fn skip_through(&mut self, through: u64) -> bool {
+        let (passed, mut skipped) = (self.floor() + 1..through + 1, false);
         for seqs in self.attempts.gaps(&passed) {
+            skipped |= self.settled.gaps(&seqs).next().is_some();
             self.settled.insert(seqs);
         }
+        skipped
     }
 
-    pub(super) fn report(&mut self, &Report { ref seqs, attempt, verdict }: &Report, now: Timestamp) {
+    pub(super) fn report(
+        &mut self,
+        &Report { ref seqs, attempt, verdict }: &Report,
+        now: Timestamp,
+        setbacks: &mut Setbacks,
+    ) {
         for (seqs, old) in self.owed_attempts(seqs) {
             let count = old.count.max(attempt);
+            if attempt > old.count && !matches!(verdict, Verdict::Released | Verdict::Missed) {
+                setbacks.add(Setback::Redelivered, attempt, &seqs);
+            }
+            let is_undecided = attempt > old.count || (attempt == old.count && old.open);
+            if is_undecided && matches!(verdict, Verdict::Failed(_) | Verdict::Dead) {
+                setbacks.add(Setback::Failed, attempt, &seqs);
+            }
             match verdict {
                 Verdict::Taken if attempt > old.count => {
                     self.attempts.insert(seqs, Attempts { count, open: true, ..old });
                 }
                 Verdict::Released if old.open && attempt == old.count => self.release(seqs, old),
                 Verdict::Failed(delay) if attempt >= old.count => {
-                    self.fail(seqs, Attempts { count, ..old }, delay, now);
+                    self.fail(seqs, Attempts { count, ..old }, delay, now, setbacks);
                 }
-                Verdict::Dead => self.bury(seqs, count, now),
+                Verdict::Dead => self.bury(seqs, count, now, setbacks),
                 _ => {}
             }
         }
     }
 
     /// Fails the delivery that is open, or else counts a new one.
-    pub(super) fn nak(&mut self, seqs: &Range<u64>, delay: Option<Duration>, now: Timestamp) {
+    pub(super) fn nak(
+        &mut self,
+        seqs: &Range<u64>,
+        delay: Option<Duration>,
+        now: Timestamp,
+        setbacks: &mut Setbacks,
+    ) {
         for (seqs, old) in self.owed_attempts(seqs) {
             let count = old.count.saturating_add(u32::from(!old.open));
             let delay = delay.unwrap_or_else(|| self.settings.backoff_after(count));
-            self.fail(seqs, Attempts { count, changed: self.changes, ..old }, delay, now);
+            setbacks.add(Setback::Failed, count, &seqs);
+            self.fail(seqs, Attempts { count, changed: self.changes, ..old }, delay, now, setbacks);
         }
     }
 
@@ -185,15 +207,23 @@ impl Subscription {
         }
     }
 
-    fn fail(&mut self, seqs: Range<u64>, attempts: Attempts, delay: Duration, now: Timestamp) {
+    fn fail(
+        &mut self,
+        seqs: Range<u64>,
+        attempts: Attempts,
+        delay: Duration,
+        now: Timestamp,
+        setbacks: &mut Setbacks,
+    ) {
         if self.settings.max_deliveries.is_some_and(|limit| attempts.count >= limit) {
-            self.bury(seqs, attempts.count, now);
+            self.bury(seqs, attempts.count, now, setbacks);
         } else {
             self.attempts.insert(seqs, Attempts { open: false, not_before: now.plus(delay), ..attempts });
         }
     }
 
-    fn bury(&mut self, seqs: Range<u64>, attempts: u32, time: Timestamp) {
+    fn bury(&mut self, seqs: Range<u64>, attempts: u32, time: Timestamp, setbacks: &mut Setbacks) {
+        setbacks.add(Setback::Dead, attempts, &seqs);
         self.dead.insert(seqs.clone(), Death { attempts, time });
         self.settle(seqs);
     }
@@ -203,14 +233,14 @@ impl Subscription {
         self.dead.overlapping(seqs.clone()).map(move |(dead, _)| clip(dead, &seqs))
     }
 
-    /// Makes the dead letters within `seqs` owed again, with no attempts, and counts them.
-    pub(super) fn revive(&mut self, seqs: Range<u64>) -> u64 {
+    /// Makes the dead letters within `seqs` owed again, with no attempts, and returns them.
+    pub(super) fn revive(&mut self, seqs: Range<u64>) -> Vec<Range<u64>> {
         let revived: Vec<_> = self.dead_in(seqs).collect();
         for seqs in &revived {
             self.dead.remove(seqs.clone());
             self.settled.remove(seqs.clone());
             self.attempts.insert(seqs.clone(), Attempts { changed: self.changes, ..Attempts::default() });
         }
-        revived.iter().map(count).sum()
+        revived
     }
 }

@@ -3,11 +3,13 @@
 use std::ops::{Bound, Range};
 use std::time::Duration;
 
+use restante_protocol::trail::{Fact, Settings};
 use restante_protocol::wire::Seqs;
 use restante_protocol::{Code, Failure, Name, OnNak, SubscriptionSetting, SubscriptionSettings};
 
 use super::holder::Holder;
-use super::{Outcome, Settle, Start, Subscribe, Subscription, Topic};
+use super::trail::Setbacks;
+use super::{Actor, Outcome, Role, Settle, Start, Subscribe, Subscription, Topic, Verdict};
 use crate::limits::MAX_SUBSCRIPTIONS;
 use crate::ranges::merged;
 
@@ -31,30 +33,36 @@ impl Topic {
         self.subscriptions_version
     }
 
-    pub(super) fn subscribe(&mut self, command: &Subscribe) -> Result<Outcome, Failure> {
-        let Subscribe { name, create_from, settings, claim } = command;
+    pub(super) fn subscribe(&mut self, actor: &Actor, command: &Subscribe) -> Result<Outcome, Failure> {
+        let Subscribe { name, create_from, settings, claim, via } = command;
         let created = !self.subscriptions.contains_key(name);
         if created {
-            self.add_subscription(name, create_from.ok_or_else(|| no_subscription(name))?, settings)?;
+            self.add_subscription(actor, name, create_from.ok_or_else(|| no_subscription(name))?, settings)?;
         }
         let row = self.subscriptions.get_mut(name).ok_or_else(|| no_subscription(name))?;
         changed_in_place(name, &row.settings, settings)?;
+        let before = row.holder;
         if let Some(claim) = claim.filter(|_| !row.settings.shared) {
             if let Some(refusal) = row.holder.and_then(|holder| holder.refusal(&claim)) {
                 return Ok(refusal);
             }
             row.holder = Some(Holder::new(&claim, self.serial.next()));
         }
-        Ok(Outcome::Subscribed { fence: row.fence(), created })
+        let fence = row.fence();
+        if let Some(claim) = claim {
+            self.record_open(actor, &Role::Subscriber(name.clone()), claim, via.as_ref(), before);
+        }
+        Ok(Outcome::Subscribed { fence, created })
     }
 
     fn add_subscription(
         &mut self,
+        actor: &Actor,
         name: &Name,
         from: Start,
-        settings: &[SubscriptionSetting],
+        given: &[SubscriptionSetting],
     ) -> Result<(), Failure> {
-        let settings = changed(&SubscriptionSettings::default(), settings)?;
+        let settings = changed(&SubscriptionSettings::default(), given)?;
         let start = self.resolve(from)?;
         if self.subscriptions.len() >= MAX_SUBSCRIPTIONS {
             return Err(Code::OverLimit.because(format!(
@@ -63,6 +71,8 @@ impl Topic {
         }
         let row = Subscription::new(settings, start, self.serial.next());
         self.subscriptions.insert(name.clone(), Box::new(row));
+        let settings = Settings::of_subscription(given);
+        self.record(actor, Fact::SubscriptionAdded { subscription: name.clone(), from: start, settings });
         self.subscriptions_version += 1;
         Ok(())
     }
@@ -83,62 +93,77 @@ impl Topic {
 
     pub(super) fn edit_subscription(
         &mut self,
+        actor: &Actor,
         name: &Name,
         settings: &[SubscriptionSetting],
     ) -> Result<Outcome, Failure> {
         let row = self.subscriptions.get_mut(name).ok_or_else(|| no_subscription(name))?;
         row.settings = changed_in_place(name, &row.settings, settings)?;
         row.changes += 1;
+        let settings = Settings::of_subscription(settings);
+        self.record(actor, Fact::SubscriptionEdited { subscription: name.clone(), settings });
         Ok(Outcome::Done)
     }
 
-    pub(super) fn seek(&mut self, name: &Name, to: Start) -> Result<Outcome, Failure> {
+    pub(super) fn seek(&mut self, actor: &Actor, name: &Name, to: Start) -> Result<Outcome, Failure> {
         let start = self.resolve(to);
         let row = self.subscriptions.get_mut(name).ok_or_else(|| no_subscription(name))?;
-        let mut fresh = Subscription::new(row.settings.clone(), start?, self.serial.next());
+        let from = start?;
+        let mut fresh = Subscription::new(row.settings.clone(), from, self.serial.next());
         fresh.holder = row.holder;
         self.kept.release_all(&std::mem::replace(&mut **row, fresh));
+        self.record(actor, Fact::SubscriptionSought { subscription: name.clone(), from });
         self.subscriptions_version += 1;
         Ok(Outcome::Done)
     }
 
-    pub(super) fn remove_subscription(&mut self, name: &Name) -> Result<Outcome, Failure> {
+    pub(super) fn remove_subscription(&mut self, actor: &Actor, name: &Name) -> Result<Outcome, Failure> {
         let row = self.subscriptions.remove(name).ok_or_else(|| no_subscription(name))?;
         self.kept.release_all(&row);
+        self.record(actor, Fact::SubscriptionRemoved { subscription: name.clone() });
         Ok(Outcome::Done)
     }
 
-    pub(super) fn settle(&mut self, settle: &Settle) -> Result<Outcome, Failure> {
+    pub(super) fn settle(&mut self, actor: &Actor, settle: &Settle) -> Result<Outcome, Failure> {
         let row = self.subscriptions.get_mut(&settle.name).ok_or_else(|| no_subscription(&settle.name))?;
         row.check_fence(settle.fence)?;
         let reported = settle.reports.iter().map(|report| &report.seqs);
         let through = (settle.through > 0).then(|| 1..settle.through.saturating_add(1));
         check_seqs(settle.acks.iter().chain(reported).chain(&through), self.last_seq)?;
+        let missed = settle.reports.iter().filter(|report| report.verdict == Verdict::Missed);
+        let news = row.news(&settle.acks, &missed.map(|report| report.seqs.clone()).collect());
+        let mut setbacks = Setbacks::default();
+        setbacks.add_implied(row, &settle.acks);
         for seqs in &settle.acks {
             row.ack(seqs);
             self.kept.release_acked(row, seqs);
         }
         for report in &settle.reports {
-            row.report(report, self.time);
+            row.report(report, self.time, &mut setbacks);
         }
-        row.skip_through(settle.through);
+        let through = row.skip_through(settle.through).then_some(settle.through);
+        self.record_setbacks(actor, &settle.name, setbacks);
+        self.record_acks(actor, &settle.name, news, through);
         Ok(Outcome::Done)
     }
 
-    pub(super) fn ack(&mut self, name: &Name, seqs: &Seqs) -> Result<Outcome, Failure> {
+    pub(super) fn ack(&mut self, actor: &Actor, name: &Name, seqs: &Seqs) -> Result<Outcome, Failure> {
         let row = self.subscriptions.get_mut(name).ok_or_else(|| no_subscription(name))?;
         check_seqs(seqs, self.last_seq)?;
         row.changes += 1;
+        let news = row.news(seqs, &std::iter::once(0..self.trimmed + 1).collect());
         for seqs in seqs {
             row.ack(seqs);
             row.dead.remove(seqs.clone());
             self.kept.release_acked(row, seqs);
         }
+        self.record_acks(actor, name, news, None);
         Ok(Outcome::Done)
     }
 
     pub(super) fn nak(
         &mut self,
+        actor: &Actor,
         name: &Name,
         seqs: &Seqs,
         delay: Option<Duration>,
@@ -146,10 +171,12 @@ impl Topic {
         let row = self.subscriptions.get_mut(name).ok_or_else(|| no_subscription(name))?;
         check_seqs(seqs, self.last_seq)?;
         row.changes += 1;
+        let mut setbacks = Setbacks::default();
         // A number that is named twice fails once.
         for seqs in merged(seqs) {
-            row.nak(&seqs, delay, self.time);
+            row.nak(&seqs, delay, self.time, &mut setbacks);
         }
+        self.record_setbacks(actor, name, setbacks);
         Ok(Outcome::Done)
     }
 }

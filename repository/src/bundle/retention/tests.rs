@@ -56,8 +56,13 @@ impl Member {
         let now = Timestamp::default().plus(MINUTE * 1000);
         let mut member = Self { topic: Topic::default(), index, runs: Vec::new(), now, looks: 0.into() };
         let claim = Claim { instance: uuid::Uuid::nil(), attempt: 1, epoch: 0 };
-        member.apply(Command::Found { generation: 1, rules: RULES, settings });
-        member.apply(Command::OpenPublisher { publisher: PublisherKey::Named(name("p")), claim });
+        member.apply(Command::Found {
+            origin: Default::default(),
+            rules: RULES,
+            settings,
+            voters: Vec::new(),
+        });
+        member.apply(Command::OpenPublisher { publisher: PublisherKey::Named(name("p")), claim, via: None });
         (member, Retention::default())
     }
 
@@ -80,6 +85,7 @@ impl Member {
         self.index.add(location, &batch);
         let publisher = PublisherKey::Named(name("p"));
         let command = Command::Publish(Publish {
+            batch_hash: Default::default(),
             publisher,
             epoch: 1,
             counter: seq,
@@ -97,7 +103,13 @@ impl Member {
         let settings =
             vec![SubscriptionSetting::Subjects(filters), SubscriptionSetting::MaxDeliveries(Some(1))];
         let create_from = Some(Start::First);
-        self.apply(Command::Subscribe(Subscribe { name: name(text), create_from, settings, claim: None }));
+        self.apply(Command::Subscribe(Subscribe {
+            name: name(text),
+            create_from,
+            settings,
+            claim: None,
+            via: None,
+        }));
     }
 
     fn ack(&mut self, text: &str, seqs: Range<u64>) {

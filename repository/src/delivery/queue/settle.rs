@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::time::Duration;
 
+use rangemap::RangeSet;
 use restante_protocol::wire::Settle;
 use tokio::time::Instant;
 
@@ -22,7 +23,8 @@ impl Queue {
             consumer.take(seqs, pool, view);
         }
         for seqs in &settle.acks {
-            let (consumer, _) = self.consumer(id);
+            let (consumer, pool) = self.consumer(id);
+            consumer.report_missed(&clip(seqs, &(0..view.first_seq)), pool);
             if consumer.taken.take(seqs).iter().map(|(held, _)| count(held)).sum::<u64>() < count(seqs) {
                 self.claim(seqs);
             }
@@ -88,6 +90,18 @@ impl Queue {
 }
 
 impl Consumer {
+    /// Reports those of the `trimmed` numbers that it was not sent as events.
+    fn report_missed(&self, trimmed: &Range<u64>, pool: &mut Pool) {
+        if trimmed.is_empty() {
+            return;
+        }
+        let taken = self.taken.within(trimmed).map(|(seqs, taken)| (seqs, taken.attempt));
+        let events = taken.chain(self.sent.within(trimmed)).filter(|(_, attempt)| *attempt != GAP);
+        let events: RangeSet<u64> = events.map(|(seqs, _)| seqs).collect();
+        let missed = |seqs| Report { seqs, attempt: GAP, verdict: Verdict::Missed };
+        pool.reports.extend(events.gaps(trimmed).map(missed));
+    }
+
     /// Starts or extends the deadline of `seqs`.
     fn take(&mut self, seqs: &Range<u64>, pool: &mut Pool, view: View) {
         let settings = view.row.settings();

@@ -44,10 +44,13 @@ impl<V: Copy + Eq> Timed<V> {
         }
     }
 
+    pub fn within(&self, seqs: &Range<u64>) -> impl Iterator<Item = (Range<u64>, V)> {
+        self.entries.overlapping(seqs).map(|(entry, (_, value))| (clip(entry, seqs), *value))
+    }
+
     /// Removes and returns what it holds within `seqs`.
     pub fn take(&mut self, seqs: &Range<u64>) -> Vec<(Range<u64>, V)> {
-        let within = self.entries.overlapping(seqs);
-        let taken: Vec<_> = within.map(|(entry, (_, value))| (clip(entry, seqs), *value)).collect();
+        let taken: Vec<_> = self.within(seqs).collect();
         if !taken.is_empty() {
             self.entries.remove(seqs.clone());
         }

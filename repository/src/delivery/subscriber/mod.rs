@@ -18,11 +18,12 @@ use self::desk::{Desk, Seat};
 use self::handover::Handover;
 use super::channel::Channel;
 use super::finder::Finder;
+use super::presence::Presence;
 use super::registry::{MemberKey, Registry};
 use super::{Delivery, Ending, Stop, held, position, refusal};
 use crate::bundle::Member;
 use crate::ranges::merged;
-use crate::topic::{Actor, Command, Fence, Outcome, Subscribe, check_seqs};
+use crate::topic::{Actor, Command, Fence, Outcome, Role, Subscribe, check_seqs};
 
 #[derive(Default)]
 pub(super) struct Subscribers {
@@ -48,6 +49,8 @@ pub(super) async fn run(
         Outcome::Held { epoch } => return held(channel, epoch).await,
         other => return Err(refusal(other).into()),
     };
+    let presence =
+        Presence::new(member, actor, Role::Subscriber(open.name.clone()), open.claim.instance, fence.epoch);
     let attendance = member.attend(false);
     let subscribed = describe(member, open, fence, created).await?;
 
@@ -86,6 +89,7 @@ pub(super) async fn run(
     if let Some(id) = settled {
         responses.send(Response::Settled { id }).await?;
     }
+    presence.close().await;
     Ok(Some(Response::Closed))
 }
 
@@ -116,7 +120,13 @@ async fn command(member: &Member, open: &wire::Subscribe) -> Result<Command, Fai
         None => None,
     };
     let (name, settings) = (open.name.clone(), open.settings.clone());
-    Ok(Command::Subscribe(Subscribe { name, create_from, settings, claim: Some(open.claim) }))
+    Ok(Command::Subscribe(Subscribe {
+        name,
+        create_from,
+        settings,
+        claim: Some(open.claim),
+        via: member.repository_name(),
+    }))
 }
 
 async fn describe(

@@ -58,7 +58,15 @@ impl Dice<'_> {
         let (publisher, batch) = (PublisherKey::Named(name), self.batch());
         let (epoch, confirmed, last_hash) =
             (self.or_odd(1), self.or_odd(counter), batch.check().unwrap_or_default());
-        Command::Publish(Publish { publisher, epoch, counter, confirmed, last_hash, batch })
+        Command::Publish(Publish {
+            publisher,
+            epoch,
+            counter,
+            confirmed,
+            last_hash,
+            batch_hash: Default::default(),
+            batch,
+        })
     }
 
     fn settle(&mut self, name: Name) -> Command {
@@ -92,10 +100,17 @@ impl Dice<'_> {
             1 => Command::OpenPublisher {
                 publisher: PublisherKey::Anonymous(self.claim().instance),
                 claim: self.claim(),
+                via: None,
             },
             2 | 3 => {
                 let create_from = Some(Start::Seq(self.seq()));
-                Command::Subscribe(Subscribe { name, create_from, settings, claim: Some(self.claim()) })
+                Command::Subscribe(Subscribe {
+                    name,
+                    create_from,
+                    settings,
+                    claim: Some(self.claim()),
+                    via: None,
+                })
             }
             4 => Command::EditSubscription { name, settings },
             5 if self.0.bool() => Command::Seek { name, to: Start::Seq(self.seq()) },
@@ -128,7 +143,7 @@ fn a_checkpoint_at_any_point_changes_nothing_and_no_command_panics() {
         let (mut topic, mut twin) = (Topic::default(), Topic::default());
         let claim = Claim { instance: Uuid::nil(), attempt: 1, epoch: 0 };
         let mut command =
-            Command::OpenPublisher { publisher: PublisherKey::Named("a".parse().unwrap()), claim };
+            Command::OpenPublisher { publisher: PublisherKey::Named("a".parse().unwrap()), claim, via: None };
         for step in 0..300 {
             // Some leaders' clocks are behind, and anonymous publishers have time to expire.
             let time = Timestamp::default().plus(Duration::from_secs(step * 100 + rng.u64(..300)));

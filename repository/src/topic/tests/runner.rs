@@ -9,10 +9,12 @@ use std::time::Duration;
 
 use goldenscript::{ArgumentConsumer, Context};
 use restante_protocol::batch::Batch;
+use restante_protocol::trail::{Digest, Origin, SignedCheckpoint, Voter};
 use restante_protocol::wire::{Claim, Published, Run, Seqs};
-use restante_protocol::{Event, Name, OnNak, SubscriptionSetting, Timestamp, TopicSetting, codec};
+use restante_protocol::{Event, Name, OnNak, SecretKey, SubscriptionSetting, Timestamp, TopicSetting, codec};
 use uuid::Uuid;
 
+use crate::ids::RepositoryId;
 use crate::limits::MAX_KEPT_BYTES;
 use crate::topic::*;
 
@@ -45,6 +47,12 @@ impl goldenscript::Runner for Runner {
                 self.now = Timestamp::default().plus(Duration::from_secs(args.word()?.parse()?));
                 String::new()
             }
+            "trail" => self
+                .topic
+                .take_records()
+                .iter()
+                .map(|new| format!("{} {}\n", new.index, new.record.line()))
+                .collect(),
             "topic" => self.show_topic(),
             "show" => self.show_subscription(&args.name()?)?,
             verb => {
@@ -70,7 +78,12 @@ impl Runner {
     fn parse(&self, verb: &str, args: &mut Args) -> Result<Command> {
         Ok(match verb {
             "found" => Command::Found {
-                generation: args.number("generation")?,
+                origin: Origin {
+                    generation: args.number("generation")?,
+                    topic: "t".parse()?,
+                    ..Origin::default()
+                },
+                voters: args.signers()?,
                 rules: RULES,
                 settings: args.topic_settings()?,
             },
@@ -79,6 +92,7 @@ impl Runner {
             "open" => Command::OpenPublisher {
                 publisher: args.publisher()?,
                 claim: args.claim()?.ok_or("by= is missing")?,
+                via: None,
             },
             "publish" => Command::Publish(args.publish()?),
             "forget" => {
@@ -88,6 +102,7 @@ impl Runner {
                 name: args.name()?,
                 create_from: args.0.take_key("from").map(start).transpose()?,
                 claim: args.claim()?,
+                via: None,
                 settings: args.settings()?,
             }),
             "edit" => Command::EditSubscription { name: args.name()?, settings: args.settings()? },
@@ -101,8 +116,26 @@ impl Runner {
             "retry" => {
                 Command::RetryDead { name: args.name()?, seqs: args.0.next_pos().map(seqs).transpose()? }
             }
+            "leave" => Command::Leave(args.leave()?),
+            "replay" => {
+                Command::Replay { seqs: seqs(args.word()?)?.remove(0), subjects: Vec::new(), via: None }
+            }
+            "nominate" => Command::Steward(Stewardship::Nominate(args.signers()?)),
+            "endorse" => Command::Steward(Stewardship::Endorse {
+                roll: args.word()?.parse()?,
+                checkpoint: self.signed(),
+            }),
+            "prune" => Command::Steward(Stewardship::Prune { before: args.word()?.parse()?, rationed: 0 }),
+            "close" => Command::Steward(Stewardship::Close),
             _ => return Err(format!("unknown command {verb}").into()),
         })
+    }
+
+    /// Apply checks no signature, so one will do.
+    fn signed(&self) -> SignedCheckpoint {
+        let checkpoint = self.topic.trail().checkpoint();
+        let signature = checkpoint.sign(&"a".parse().unwrap(), &SecretKey::from_seed(&[b'a'; 32]));
+        SignedCheckpoint { checkpoint, signatures: vec![signature] }
     }
 
     fn trim(&self, first_seq: u64, acked: Option<u64>, keep: &Seqs) -> Command {
@@ -127,6 +160,7 @@ impl Runner {
             ("released", Verdict::Released),
             ("failed", Verdict::Failed(delay)),
             ("dead", Verdict::Dead),
+            ("missed", Verdict::Missed),
         ] {
             reports.extend(args.seqs(key)?.into_iter().map(|seqs| Report { seqs, attempt, verdict }));
         }
@@ -244,6 +278,25 @@ impl<'a> Args<'a> {
             .map_or(PublisherKey::Named(word.parse()?), |id| PublisherKey::Anonymous(Uuid::from_u128(id))))
     }
 
+    /// Each letter is a repository.
+    fn signers(&mut self) -> Result<Vec<Signer>> {
+        let signer = |letter: u8| {
+            let (name, key) =
+                (char::from(letter).to_string().parse()?, SecretKey::from_seed(&[letter; 32]).public());
+            Ok(Signer { voter: Voter { name, key }, repository: RepositoryId(letter.into()) })
+        };
+        self.0.take_key("voters").unwrap_or("").bytes().map(signer).collect()
+    }
+
+    fn leave(&mut self) -> Result<Leave> {
+        let role = match self.word()? {
+            "publisher" => Role::Publisher(self.publisher()?),
+            _ => Role::Subscriber(self.name()?),
+        };
+        let (instance, clean) = (Uuid::from_u128(self.number("by")?.into()), self.word()? == "clean");
+        Ok(Leave { role, instance, epoch: self.number("epoch")?, via: None, clean })
+    }
+
     fn claim(&mut self) -> Result<Option<Claim>> {
         let (attempt, epoch) = (self.optional("attempt")?.unwrap_or(1), self.number("epoch")?);
         Ok(self.optional("by")?.map(|by| Claim { instance: Uuid::from_u128(by.into()), attempt, epoch }))
@@ -256,7 +309,15 @@ impl<'a> Args<'a> {
         let batch: Batch = self.word()?.chars().map(event).collect::<Vec<_>>().iter().collect();
         let (epoch, counter, confirmed) =
             (self.number("epoch")?, self.number("counter")?, self.number("confirmed")?);
-        Ok(Publish { publisher, epoch, counter, confirmed, last_hash: batch.check()?, batch })
+        Ok(Publish {
+            publisher,
+            epoch,
+            counter,
+            confirmed,
+            last_hash: batch.check()?,
+            batch_hash: Digest::of(batch.as_bytes()),
+            batch,
+        })
     }
 
     fn topic_settings(&mut self) -> Result<Vec<TopicSetting>> {

@@ -54,9 +54,10 @@ impl Bench {
         topic.apply(
             Timestamp::default(),
             &Actor::default(),
-            &Command::OpenPublisher { publisher: PublisherKey::Named(name()), claim },
+            &Command::OpenPublisher { publisher: PublisherKey::Named(name()), claim, via: None },
         );
         let subscribe = Subscribe {
+            via: None,
             name: name(),
             create_from: Some(Start::First),
             settings: settings.into(),
@@ -88,6 +89,7 @@ impl Bench {
         let (batch, counter): (Batch, _) = (events.iter().collect(), self.topic.last_seq() + 1);
         let (publisher, last_hash) = (PublisherKey::Named(name()), batch.check().unwrap());
         self.apply(Command::Publish(Publish {
+            batch_hash: Default::default(),
             publisher,
             epoch: 1,
             counter,

@@ -1,0 +1,178 @@
+//! The part of a topic's state that makes its trail.
+//!
+//! Any part of apply appends with [`Topic::record`]. The state keeps only the tree's frontier. The
+//! new lines wait in [`Topic::take_records`] for the member to write them.
+
+mod rations;
+mod sessions;
+mod stewardship;
+mod traffic;
+
+use bytes::Bytes;
+use restante_protocol::trail::merkle::leaf_hash;
+use restante_protocol::trail::{
+    Checkpoint, Fact, Frontier, Hash, Origin, Record, Settings, SignedCheckpoint,
+};
+use restante_protocol::{Timestamp, codec};
+use serde::{Deserialize, Serialize};
+
+use self::rations::Rations;
+pub(crate) use self::rations::is_rationed;
+pub(crate) use self::sessions::{Leave, Role};
+pub(crate) use self::stewardship::{Signer, Stewardship};
+pub(super) use self::traffic::{Setback, Setbacks};
+use super::{Actor, Topic};
+
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct TrailState {
+    origin: Origin,
+    frontier: Frontier,
+    /// The records before this index may be dropped.
+    first: u64,
+    /// The voters that count.
+    voters: Roll,
+    /// Those that will once they are endorsed.
+    proposed: Option<Roll>,
+    /// Every setting that was ever given, as records spell it.
+    #[serde(with = "codec::json")]
+    settings: Settings,
+    rations: Rations,
+    anchor: Anchor,
+    /// The index after the newest record that is not about pruning.
+    news_end: u64,
+    /// When the topic was removed.
+    closed: Option<Timestamp>,
+    /// A checkpoint that is kept once it is.
+    seal: Option<SignedCheckpoint>,
+    #[serde(skip)]
+    fresh: Vec<Recorded>,
+}
+
+/// The size and root that a leader last logged, and when.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub(crate) struct Anchor {
+    pub size: u64,
+    pub root: Hash,
+    pub time: Timestamp,
+}
+
+/// Voters, and the index of a record that names them.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(crate) struct Roll {
+    pub record: u64,
+    pub signers: Vec<Signer>,
+}
+
+/// A record that apply has just made.
+#[allow(dead_code, reason = "the member does not write the trail to files yet")]
+pub(crate) struct Recorded {
+    pub index: u64,
+    pub record: Record,
+    pub line: Bytes,
+    /// Of a batch's events, on a topic with signed ACKs.
+    pub hashes: Bytes,
+    /// The last hash of the frontier after it.
+    pub peak: Hash,
+}
+
+#[expect(dead_code, reason = "the member does not write the trail to files yet")]
+impl TrailState {
+    pub fn size(&self) -> u64 {
+        self.frontier.size()
+    }
+
+    pub fn first(&self) -> u64 {
+        self.first
+    }
+
+    pub fn checkpoint(&self) -> Checkpoint {
+        Checkpoint { origin: self.origin.clone(), size: self.size(), root: self.frontier.root() }
+    }
+
+    /// Whether it holds a record that is not about pruning. Pruning any other trail would never end.
+    pub fn has_news(&self) -> bool {
+        self.first < self.news_end
+    }
+
+    pub fn voters(&self) -> &Roll {
+        &self.voters
+    }
+
+    pub fn proposed(&self) -> Option<&Roll> {
+        self.proposed.as_ref()
+    }
+
+    pub fn anchor(&self) -> Anchor {
+        self.anchor
+    }
+
+    pub fn closed(&self) -> Option<Timestamp> {
+        self.closed
+    }
+
+    /// The kept checkpoint of a removed topic, if it covers every record.
+    pub fn seal(&self) -> Option<&SignedCheckpoint> {
+        self.seal.as_ref().filter(|seal| seal.checkpoint.size == self.size())
+    }
+
+    /// The bytes of all rationed lines so far, pruned ones included.
+    pub fn rationed_bytes(&self) -> u64 {
+        self.rations.spent
+    }
+
+    fn push(&mut self, record: Record, line: Bytes, hashes: Bytes) {
+        let index = self.size();
+        self.frontier.push(leaf_hash(&line));
+        if !matches!(record.fact, Fact::Pruned { .. }) {
+            self.news_end = self.size();
+        }
+        let peak = *self.frontier.hashes().last().expect("a leaf was just added");
+        self.fresh.push(Recorded { index, record, line, hashes, peak });
+    }
+}
+
+fn line_of(record: &Record) -> Bytes {
+    let mut line = Vec::with_capacity(256);
+    record.write_line(&mut line);
+    line.into()
+}
+
+impl Topic {
+    pub fn trail(&self) -> &TrailState {
+        &self.trail
+    }
+
+    /// The records made since the last call.
+    pub fn take_records(&mut self) -> Vec<Recorded> {
+        std::mem::take(&mut self.trail.fresh)
+    }
+
+    /// Appends a record to the trail. One of a [rationed](is_rationed) kind may only be counted.
+    pub(super) fn record(&mut self, actor: &Actor, fact: Fact) {
+        self.record_with_hashes(actor, fact, Bytes::new());
+    }
+
+    /// The same, with the hashes of a batch's events, which are kept beside its record.
+    pub(super) fn record_with_hashes(&mut self, actor: &Actor, fact: Fact, hashes: Bytes) {
+        let (time, trail) = (self.time, &mut self.trail);
+        let user = actor.user.as_ref().map(|(_, name)| name.clone());
+        let record = Record { time, fact, user, key: actor.key };
+        let line = line_of(&record);
+        if !is_rationed(&record.fact) {
+            trail.rations.earn();
+        } else if !trail.rations.spend(line.len() as u64, time, self.settings.quota) {
+            return;
+        }
+        if let records @ 1.. = std::mem::take(&mut trail.rations.omitted) {
+            let omission = Record { time, fact: Fact::Omitted { records }, user: None, key: None };
+            let line = line_of(&omission);
+            trail.push(omission, line, Bytes::new());
+        }
+        trail.push(record, line, hashes);
+    }
+
+    /// The part of a quota of `quota` bytes that the trail takes.
+    pub(super) fn trail_share(&self, quota: u64) -> u64 {
+        self.trail.rations.share_of(quota)
+    }
+}
