@@ -17,6 +17,8 @@ mod limits;
 mod peer;
 mod ranges;
 mod repository;
+#[doc(hidden)]
+pub mod simulation;
 mod storage;
 mod topic;
 mod trust;

@@ -14,22 +14,22 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use uuid::Uuid;
 
 /// Any two-way byte stream.
-pub(crate) trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
+pub trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
-pub(crate) type BoxStream = Box<dyn Stream>;
+pub type BoxStream = Box<dyn Stream>;
 
-pub(crate) trait Network: Send + Sync {
+pub trait Network: Send + Sync {
     fn connect<'a>(&'a self, address: &'a str) -> BoxFuture<'a, io::Result<BoxStream>>;
     fn listen<'a>(&'a self, address: &'a str) -> BoxFuture<'a, io::Result<Box<dyn Listener>>>;
 }
 
-pub(crate) trait Listener: Send + Sync {
+pub trait Listener: Send + Sync {
     fn accept(&self) -> BoxFuture<'_, io::Result<BoxStream>>;
     /// The bound address, with the port that the system picked if 0 was asked for.
     fn address(&self) -> std::net::SocketAddr;
 }
 
-pub(crate) trait Clock: Send + Sync {
+pub trait Clock: Send + Sync {
     fn now(&self) -> Timestamp;
 }
 

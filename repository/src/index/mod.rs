@@ -7,6 +7,7 @@
 mod block;
 mod dictionary;
 mod fjall;
+mod journal;
 mod query;
 mod rows;
 #[cfg(test)]
@@ -39,8 +40,14 @@ impl Indexes {
     /// Opens the store in a data directory. One that cannot be opened is replaced by an empty one.
     pub async fn open(dir: &DataDir) -> io::Result<Self> {
         let path = dir.index_path();
-        let store = blocking(dir.disk(), move |_| fjall::Fjall::open(path)).await?;
-        Ok(Self::new(dir.disk().clone(), Arc::new(store)))
+        let disk = dir.disk().clone();
+        let open = move |_: &dyn Disk| -> io::Result<Arc<dyn Store>> {
+            if disk.is_in_memory() {
+                return Ok(Arc::new(journal::Journal::open(disk, path)?));
+            }
+            Ok(Arc::new(fjall::Fjall::open(path)?))
+        };
+        Ok(Self::new(dir.disk().clone(), blocking(dir.disk(), open).await?))
     }
 
     /// Indexes that keep their rows in memory.

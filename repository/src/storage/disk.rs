@@ -13,6 +13,10 @@ use tokio::sync::oneshot;
 pub(crate) trait Disk: Send + Sync {
     /// Runs work that blocks: on another thread, or before returning. The caller holds no lock.
     fn run(&self, work: Box<dyn FnOnce() + Send>);
+    /// Whether its files are out of the operating system's sight.
+    fn is_in_memory(&self) -> bool {
+        false
+    }
 
     /// Makes an empty file, or empties one.
     fn create(&self, file: &Path) -> io::Result<()>;

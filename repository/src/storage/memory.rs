@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::io::{self, ErrorKind};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Weak};
 
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
@@ -13,6 +13,7 @@ use super::disk::parent;
 /// A power cut keeps or loses unsynced bytes in pieces of this size, far smaller than a sector.
 const PIECE_BYTES: usize = 16;
 
+type Work = Box<dyn FnOnce() + Send>;
 type Names = BTreeMap<String, usize>;
 /// Names that change together or not at all.
 type Change = Vec<(String, Option<usize>)>;
@@ -35,10 +36,11 @@ struct Tree {
     calls: u64,
     failing_from: Option<u64>,
     bytes_read: u64,
-    held: Option<Vec<Box<dyn FnOnce() + Send>>>,
+    held: Option<Vec<Work>>,
+    runner: Option<Arc<dyn Fn(Work) + Send + Sync>>,
 }
 
-pub(crate) struct MemoryDisk(Mutex<Tree>);
+pub struct MemoryDisk(Mutex<Tree>);
 
 impl MemoryDisk {
     pub fn new() -> Arc<Self> {
@@ -73,6 +75,32 @@ impl MemoryDisk {
     pub fn release(&self) {
         let held = self.0.lock().held.take();
         held.into_iter().flatten().for_each(|work| work());
+    }
+
+    /// Whether a call has failed because of [`MemoryDisk::fail_after`].
+    pub fn has_failed(&self) -> bool {
+        let tree = self.0.lock();
+        tree.failing_from.is_some_and(|from| tree.calls > from)
+    }
+
+    /// Hands the disk to a new process, whose `runner` decides when work is done. Locks are released.
+    pub fn attach(&self, runner: impl Fn(Work) + Send + Sync + 'static) {
+        let mut tree = self.0.lock();
+        tree.runner = Some(Arc::new(runner));
+        tree.nodes.iter_mut().for_each(|node| node.lock = Weak::new());
+    }
+
+    /// Every file, with its size.
+    pub fn files(&self) -> Vec<(PathBuf, u64)> {
+        let (tree, mut files, mut left) = (self.0.lock(), Vec::new(), vec![(PathBuf::from("/"), 0)]);
+        while let Some((path, id)) = left.pop() {
+            let node = &tree.nodes[id];
+            left.extend(node.names.iter().map(|(name, id)| (path.join(name), *id)));
+            if !node.is_dir {
+                files.push((path, node.bytes.len() as u64));
+            }
+        }
+        files
     }
 
     /// Keeps a random part of what was not synced.
@@ -171,7 +199,15 @@ impl Disk for MemoryDisk {
         if let Some(held) = &mut self.0.lock().held {
             return held.push(work);
         }
-        work();
+        let runner = self.0.lock().runner.clone();
+        match runner {
+            Some(runner) => runner(work),
+            None => work(),
+        }
+    }
+
+    fn is_in_memory(&self) -> bool {
+        true
     }
 
     fn create(&self, file: &Path) -> io::Result<()> {

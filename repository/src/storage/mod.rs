@@ -9,7 +9,6 @@ mod disk;
 mod envelope;
 mod group;
 mod log;
-#[cfg(test)]
 mod memory;
 mod segment;
 mod system;
@@ -21,8 +20,7 @@ pub(crate) use data_dir::DataDir;
 pub(crate) use disk::{Disk, blocking, is_damage};
 pub(crate) use group::{CheckpointId, Founding, Group, GroupDir};
 pub(crate) use log::{Log, OnDurable};
-#[cfg(test)]
-pub(crate) use memory::MemoryDisk;
+pub use memory::MemoryDisk;
 pub(crate) use segment::{Record, RecordId};
 pub(crate) use system::SystemDisk;
 pub(crate) use vote::Vote;
