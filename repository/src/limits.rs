@@ -54,6 +54,15 @@ pub(crate) const INDEX_MEMTABLE_BYTES: u64 = 4 * MIB as u64;
 /// Files that the store keeps open. Connections need the other descriptors.
 pub(crate) const INDEX_OPEN_FILES: usize = 64;
 
+// Repair
+
+/// The second wait before a member in trouble is tried again. There is no first, and later ones double.
+pub(crate) const FIRST_REOPEN: Duration = Duration::from_millis(100);
+/// The longest such wait. It is how long a repository takes to notice that its disk works again.
+pub(crate) const MAX_REOPEN: Duration = Duration::from_secs(5);
+/// Members that a repository repairs at once. Each may hold two segments in memory.
+pub(crate) const CONCURRENT_REPAIRS: usize = 4;
+
 // Retention
 
 /// The least time between rounds of trims. Each trim is a write, and visits every subscription.

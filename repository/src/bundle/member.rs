@@ -16,7 +16,7 @@ use uuid::Uuid;
 
 use super::attendance::Sessions;
 use super::content::{Content, Progress};
-use super::{Directory, decode, storage_failure};
+use super::{Directory, decode};
 use crate::consensus::{Group, Proposed, Stored, commands_of};
 use crate::ids::{MemberId, RepositoryId};
 use crate::index::{Location, TopicIndex};
@@ -150,8 +150,9 @@ impl Member {
             if held.is_empty() {
                 return Ok(Vec::new());
             }
-            let locations = self.index().locate(held.clone(), max_bytes).await.map_err(storage_failure)?;
-            let runs = self.read_at(&locations, max_bytes).await.map_err(storage_failure)?;
+            let locations =
+                self.index().locate(held.clone(), max_bytes).await.map_err(|error| self.report(&error))?;
+            let runs = self.read_at(&locations, max_bytes).await.map_err(|error| self.report(&error))?;
             if runs.first().is_some_and(|run| run.seq <= held.start) {
                 return Ok(runs);
             }

@@ -14,6 +14,7 @@ mod note;
 mod reconcile;
 mod retention;
 mod shelf;
+mod sickbay;
 mod stock;
 mod upkeep;
 
@@ -27,6 +28,7 @@ pub(crate) use self::directory::Directory;
 pub(crate) use self::inspect::{Digest, Status};
 pub(crate) use self::member::{Member, Pending};
 pub(crate) use self::shelf::{Key, Shelf};
+pub(crate) use self::sickbay::Patient;
 pub(crate) use self::stock::Ledger;
 
 pub(crate) fn storage_failure(error: io::Error) -> Failure {

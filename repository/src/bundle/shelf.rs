@@ -19,12 +19,13 @@ use super::content::Content;
 use super::note::Note;
 use super::reconcile::Reconciler;
 use super::retention::Retention;
-use super::{Directory, Member, attendance, storage_failure, upkeep};
+use super::sickbay::{Ailment, Scars};
+use super::{Directory, Member, attendance, upkeep};
 use crate::consensus::{Group, Replica};
 use crate::ids::MemberId;
 use crate::index::Indexes;
 use crate::limits::{BRIEF_BARRIER, CONCURRENT_WAKES, UNLOAD_AFTER};
-use crate::storage::{self, DataDir};
+use crate::storage::{self, DataDir, GroupDir, Trouble};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) struct Key {
@@ -46,19 +47,22 @@ pub(crate) struct Shelf {
     slots: Mutex<BTreeMap<Key, Arc<Slot>>>,
     /// Every member up to this serial that was meant for this repository has been made.
     pub(super) stocked: watch::Sender<u32>,
+    pub(super) trouble_changes: watch::Sender<()>,
 }
 
-struct Slot {
-    state: Mutex<State>,
-    /// Held while the member is loaded, unloaded or removed.
-    changing: tokio::sync::Mutex<()>,
+pub(super) struct Slot {
+    pub state: Mutex<State>,
+    /// Held while the member is loaded, unloaded, mended or removed.
+    pub changing: Arc<tokio::sync::Mutex<()>>,
+    pub scars: Mutex<Scars>,
 }
 
 #[derive(Clone)]
-enum State {
+pub(super) enum State {
     Unloaded(Note),
     Loaded(Arc<Member>),
-    /// It has failed, or is gone. Only a restart of the repository tries a failed one again.
+    Ailing(Ailment),
+    /// It is gone, or the repository is stopping.
     Closed(Failure),
 }
 
@@ -77,6 +81,7 @@ impl Shelf {
             segment_bytes,
             slots: Mutex::default(),
             stocked: watch::Sender::new(0),
+            trouble_changes: watch::Sender::new(()),
         };
         for group in groups {
             if let storage::Group::Topic(topic, member) = group {
@@ -89,23 +94,31 @@ impl Shelf {
     }
 
     pub(super) fn insert(&self, key: Key, note: Note) {
-        let slot = Slot { state: Mutex::new(State::Unloaded(note)), changing: tokio::sync::Mutex::default() };
+        let slot = Slot {
+            state: Mutex::new(State::Unloaded(note)),
+            changing: Arc::default(),
+            scars: Mutex::default(),
+        };
         self.slots.lock().insert(key, Arc::new(slot));
     }
 
-    fn slot(&self, key: Key) -> Option<Arc<Slot>> {
+    pub(super) fn slot(&self, key: Key) -> Option<Arc<Slot>> {
         self.slots.lock().get(&key).cloned()
     }
 
-    fn states(&self) -> Vec<(Key, State)> {
+    pub(super) fn states(&self) -> Vec<(Key, State)> {
         self.slots.lock().iter().map(|(key, slot)| (*key, slot.state.lock().clone())).collect()
     }
 
     /// The members that have files here: of one topic, or of all.
-    pub(super) fn keys(&self, topic: Option<Uuid>) -> Vec<Key> {
+    pub fn keys(&self, topic: Option<Uuid>) -> Vec<Key> {
         let first = Key { topic: topic.unwrap_or(Uuid::nil()), member: MemberId(0) };
         let last = Key { topic: topic.unwrap_or(Uuid::max()), member: MemberId(u64::MAX) };
         self.slots.lock().range(first..=last).map(|(key, _)| *key).collect()
+    }
+
+    pub fn dir(&self, key: Key) -> GroupDir {
+        self.data.group(key.into())
     }
 
     /// The member, if it is loaded. This does not count as a use.
@@ -139,30 +152,34 @@ impl Shelf {
         if let Some(result) = slot.use_now() {
             return result;
         }
+        if self.listed(key).is_none() {
+            return Err(absent());
+        }
+        match self.start(key, &slot).await {
+            Ok(member) => *slot.state.lock() = State::Loaded(member),
+            Err(trouble) => self.admit(&slot, self.ailment(key, trouble)),
+        }
+        slot.use_now().unwrap_or_else(|| Err(absent()))
+    }
+
+    /// The topic's name and the voters to ask to lead, if the member may be loaded now.
+    fn listed(&self, key: Key) -> Option<(restante_protocol::Name, Vec<MemberId>)> {
         let entry = self.directory.read(|catalog| {
             catalog.topic(key.topic).map(|topic| (topic.name.clone(), topic.bundle.candidates()))
         });
-        let (name, candidates) =
-            entry.filter(|_| !self.directory.context.stopping.is_cancelled()).ok_or_else(absent)?;
-        let loaded = self.start(key, name.clone(), candidates).await.map_err(|error| {
-            tracing::error!("topic {name} cannot be loaded: {error}");
-            storage_failure(error)
-        });
-        // The cause may pass, such as too many open files. The pause keeps retries, and the log, slow.
-        match &loaded {
-            Ok(member) => *slot.state.lock() = State::Loaded(member.clone()),
-            Err(_) => tokio::time::sleep(BRIEF_BARRIER).await,
-        }
-        loaded
+        entry.filter(|_| !self.directory.context.stopping.is_cancelled())
     }
 
-    async fn start(
-        self: &Arc<Self>,
-        key: Key,
-        name: restante_protocol::Name,
-        candidates: Vec<MemberId>,
-    ) -> io::Result<Arc<Member>> {
-        let dir = self.data.group(key.into());
+    /// The caller holds the slot's lock.
+    pub(super) async fn start(self: &Arc<Self>, key: Key, slot: &Slot) -> Result<Arc<Member>, Trouble> {
+        let dir = self.dir(key);
+        dir.alarm().tolerate(slot.scars.lock().keys().cloned().collect());
+        self.assemble(key, dir.clone()).await.map_err(|error| dir.report(&error))
+    }
+
+    async fn assemble(self: &Arc<Self>, key: Key, dir: GroupDir) -> io::Result<Arc<Member>> {
+        let (name, candidates) = self.listed(key).ok_or_else(|| io::Error::other(absent()))?;
+        let (shelf, alarm) = (self.clone(), dir.alarm().clone());
         let content = Arc::new(Content::new(self.indexes.topic(key.member).await?));
         let log = dir.open_log().await?;
         let started = async {
@@ -189,6 +206,7 @@ impl Shelf {
         group.spawn(Reconciler { id: key.topic, group: group.clone(), directory, wish_changed }.run());
         group.spawn(attendance::run(member.clone()));
         group.spawn(upkeep::run(self.clone(), member.clone()));
+        group.spawn(async move { shelf.fail(key, alarm.raised().await).await });
         Ok(member)
     }
 
@@ -214,7 +232,7 @@ impl Shelf {
         let position = |(key, state)| match state {
             State::Unloaded(note) => Some((key, note.committed)),
             State::Loaded(member) => Some((key, *member.group.replica().applied().borrow())),
-            State::Closed(_) => None,
+            State::Ailing(_) | State::Closed(_) => None,
         };
         self.states().into_iter().filter_map(position).collect()
     }
@@ -240,19 +258,15 @@ impl Shelf {
                 member
             };
             let closed = close(&member, Code::Unavailable.because("the topic was unloaded")).await;
-            *slot.state.lock() =
-                closed.map_or_else(|error| State::Closed(storage_failure(error)), State::Unloaded);
+            let dir = member.group.replica().dir();
+            match closed
+                .map_err(|error| dir.report(&error))
+                .and_then(|note| dir.alarm().trouble().map_or(Ok(note), Err))
+            {
+                Ok(note) => *slot.state.lock() = State::Unloaded(note),
+                Err(trouble) => shelf.admit(&slot, shelf.ailment(key, trouble)),
+            }
         });
-    }
-
-    /// Stops a member whose disk has failed. The other topics go on.
-    pub(super) fn fail(self: &Arc<Self>, key: Key, failure: Failure) {
-        let shelf = self.clone();
-        tracing::error!(
-            "{} stops here until the repository is restarted: {failure}",
-            self.directory.read(|catalog| catalog.describe(key.topic))
-        );
-        tokio::spawn(async move { shelf.shut(key, failure).await });
     }
 
     /// Closes a member for good, without saving anything.
@@ -260,10 +274,16 @@ impl Shelf {
         let Some(slot) = self.slot(key) else { return };
         let _changing = slot.changing.lock().await;
         let old = std::mem::replace(&mut *slot.state.lock(), State::Closed(why.clone()));
-        if let State::Loaded(member) = old {
-            member.sessions.close(why);
-            member.group.stop().await;
-            member.group.replica().close().await.ok();
+        match old {
+            State::Loaded(member) => {
+                member.sessions.close(why);
+                member.group.stop().await;
+                member.group.replica().close().await.ok();
+            }
+            State::Ailing(Ailment { trouble, .. }) if !matches!(trouble, Trouble::Failed(_)) => {
+                self.dir(key).condemn(trouble.to_string()).await.ok();
+            }
+            _ => {}
         }
     }
 
@@ -273,6 +293,7 @@ impl Shelf {
         self.indexes.remove(key.member).await?;
         self.data.remove_group(key.into()).await?;
         self.slots.lock().remove(&key);
+        self.trouble_changes.send_replace(());
         Ok(())
     }
 
@@ -307,7 +328,7 @@ impl Slot {
                 member.touch();
                 Some(Ok(member.clone()))
             }
-            State::Closed(failure) => Some(Err(failure.clone())),
+            State::Ailing(Ailment { failure, .. }) | State::Closed(failure) => Some(Err(failure.clone())),
         }
     }
 }

@@ -9,7 +9,7 @@ use tokio::time::{Instant, sleep, timeout};
 use super::compaction::{Compaction, Holdings};
 use super::note::Note;
 use super::retention::Retention;
-use super::{Key, Member, Shelf, storage_failure};
+use super::{Key, Member, Shelf};
 use crate::consensus::Fault;
 use crate::limits::{RETENTION_PAUSE, UNLOAD_AFTER, UPKEEP_INTERVAL};
 use crate::topic::Actor;
@@ -29,7 +29,7 @@ pub(super) async fn run(shelf: Arc<Shelf>, member: Arc<Member>) {
         applied.mark_unchanged();
         let due = match Box::pin(upkeep.round(&member)).await {
             Ok(due) => due,
-            Err(failure) => return shelf.fail(key, failure),
+            Err(error) => return drop(group.replica().dir().report(&error)),
         };
         let idle_at = *member.last_used.lock() + UNLOAD_AFTER;
         if idle_at <= Instant::now() {
@@ -61,10 +61,10 @@ struct Upkeep {
 
 impl Upkeep {
     /// Returns when retention next has work. An error means that the member's disk has failed.
-    async fn round(&mut self, member: &Member) -> Result<Option<Timestamp>, Failure> {
+    async fn round(&mut self, member: &Member) -> std::io::Result<Option<Timestamp>> {
         let group = &member.group;
         match group.fault() {
-            Some(Fault::Storage(why)) => return Err(storage_failure(std::io::Error::other(why))),
+            Some(Fault::Storage(why)) => return Err(std::io::Error::other(why)),
             Some(Fault::Crashed) => group.restart(Duration::ZERO).await,
             None => group.fit_lease_to_links().await,
         }
@@ -83,7 +83,7 @@ impl Upkeep {
             member.index().trim(holdings.first_seq).await?;
             note.save(group.replica().log()).await
         };
-        chores.await.map_err(storage_failure)?;
+        chores.await?;
         Ok(due)
     }
 

@@ -23,6 +23,7 @@ impl Cluster {
         group.spawn(self.clone().plan());
         group.spawn(self.clone().compare_positions());
         group.spawn(self.clone().wake_when_due());
+        group.spawn(self.clone().heal());
         group.spawn(self.shelf.clone().follow_catalog(node.identity.clone()));
         let (cluster, segment_bytes) = (self.clone(), node.config.segment_bytes);
         group.spawn(async move {

@@ -4,6 +4,7 @@
 mod admin;
 mod check;
 mod chores;
+mod healing;
 mod identity;
 mod inquiry;
 mod join;

@@ -120,6 +120,10 @@ impl Replica {
         Ok(Arc::new(this))
     }
 
+    pub fn dir(&self) -> &GroupDir {
+        &self.dir
+    }
+
     pub fn log(&self) -> &Log {
         &self.log
     }

@@ -53,11 +53,11 @@ impl RaftStateMachine<Types> for StateMachine {
     {
         while let Some((entry, responder)) = entries.try_next().await? {
             let record = types::record(entry);
-            let outcomes = self.0.apply(&record)?;
+            let outcomes = self.0.apply(&record).inspect_err(|error| drop(self.0.dir().report(error)))?;
             if let Some(responder) = responder {
                 responder.send(outcomes);
             }
-            self.0.after_apply(record.index).await?;
+            self.0.after_apply(record.index).await.inspect_err(|error| drop(self.0.dir().report(error)))?;
         }
         Ok(())
     }

@@ -11,6 +11,7 @@ use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 use bytes::Bytes;
 use parking_lot::Mutex;
 
+use super::aside;
 use super::disk::{Disk, blocking, damage, parent, read_whole};
 use super::envelope::{self, IDENTITY, KEYS, Kind};
 use super::group::{CATALOG, Founding, Group, GroupDir, TOPICS};
@@ -72,7 +73,7 @@ impl Store {
     }
 }
 
-fn with_suffix(path: &Path, suffix: &str) -> PathBuf {
+pub(super) fn with_suffix(path: &Path, suffix: &str) -> PathBuf {
     let mut name = path.as_os_str().to_owned();
     name.push(suffix);
     name.into()
@@ -182,9 +183,9 @@ impl DataDir {
         .await
     }
 
-    /// The directory of a group that exists.
+    /// The directory of a group that exists, with an alarm of its own.
     pub fn group(&self, group: Group) -> GroupDir {
-        GroupDir { store: self.store.clone(), path: self.path.join(group.path()) }
+        GroupDir { store: self.store.clone(), path: self.path.join(group.path()), alarm: Default::default() }
     }
 
     /// Makes a group's directory, whole or not at all. It fails with `AlreadyExists` if there is one.
@@ -205,10 +206,15 @@ impl DataDir {
         .await
     }
 
-    /// Deletes a group's directory, if there is one. Its log must be closed.
+    /// Deletes a group's directory, if there is one, but keeps what is damaged. Its log must be closed.
     pub async fn remove_group(&self, group: Group) -> io::Result<()> {
         let dir = self.group(group);
         blocking(&self.store.disk, move |disk| {
+            match aside::keep_damaged(disk, &dir.path) {
+                Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error),
+                Ok(true) => return Ok(()),
+                _ => {}
+            }
             let temporary = dir.store.temporary(&dir.path);
             match disk.rename(&dir.path, &temporary) {
                 Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error),
@@ -222,16 +228,7 @@ impl DataDir {
     /// Keeps a damaged group's files under a name that is no group's, and returns that name.
     pub async fn set_aside(&self, group: Group) -> io::Result<PathBuf> {
         let path = self.group(group).path;
-        blocking(&self.store.disk, move |disk| {
-            let dir = parent(&path);
-            let taken: Vec<_> = disk.list(dir)?.iter().map(|name| dir.join(name)).collect();
-            let mut names = (1..).map(|number| with_suffix(&path, &format!(".damaged-{number}")));
-            let aside = names.find(|name| !taken.contains(name)).expect("the names do not end");
-            disk.rename(&path, &aside)?;
-            disk.sync(dir)?;
-            Ok(aside)
-        })
-        .await
+        blocking(&self.store.disk, move |disk| aside::move_aside(disk, &path)).await
     }
 }
 

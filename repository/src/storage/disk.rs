@@ -68,7 +68,10 @@ pub(super) fn abandoned() -> io::Error {
 }
 
 pub(super) fn damage(file: &Path, why: impl std::fmt::Display) -> io::Error {
-    io::Error::new(io::ErrorKind::InvalidData, format!("{file:?} is damaged: {why}"))
+    io::Error::new(
+        io::ErrorKind::InvalidData,
+        super::Trouble::Damaged { file: file.to_owned(), why: why.to_string() },
+    )
 }
 
 /// Whether an error means that stored bytes are wrong or missing, and not that a call failed.

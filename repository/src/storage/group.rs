@@ -7,8 +7,9 @@ use std::sync::Arc;
 use bytes::Bytes;
 use uuid::Uuid;
 
+use super::alarm::{Alarm, Trouble};
 use super::data_dir::Store;
-use super::disk::{blocking, read_whole};
+use super::disk::{blocking, is_damage, read_whole};
 use super::envelope::CHECKPOINT;
 use super::log::Log;
 use super::segment::{self, Layout, Record};
@@ -90,11 +91,23 @@ impl CheckpointId {
 pub(crate) struct GroupDir {
     pub(super) store: Arc<Store>,
     pub(super) path: PathBuf,
+    pub(super) alarm: Alarm,
 }
 
 impl GroupDir {
     pub fn path(&self) -> &Path {
         &self.path
+    }
+
+    pub fn alarm(&self) -> &Alarm {
+        &self.alarm
+    }
+
+    /// Raises the alarm for an error of these files, and returns the worst trouble so far.
+    pub fn report(&self, error: &io::Error) -> Trouble {
+        let trouble = Trouble::of(error, &self.path);
+        self.alarm.raise(trouble.clone());
+        self.alarm.trouble().unwrap_or(trouble)
     }
 
     /// Recovers the log. An earlier `Log` of this directory must be closed, and no checkpoint may
@@ -118,7 +131,10 @@ impl GroupDir {
 
     pub async fn read_checkpoint(&self, id: CheckpointId) -> io::Result<Bytes> {
         let file = self.path.join(id.file_name());
-        blocking(&self.store.disk, move |disk| CHECKPOINT.body(&file, &read_whole(disk, &file)?.into())).await
+        let read =
+            blocking(&self.store.disk, move |disk| CHECKPOINT.body(&file, &read_whole(disk, &file)?.into()));
+        // One that is missing may just have been replaced.
+        read.await.inspect_err(|error| drop(is_damage(error).then(|| self.report(error))))
     }
 
     /// Durably writes or replaces a checkpoint, whole or not at all.

@@ -4,6 +4,8 @@
 //! crash tore is undone. Anything else that fails a check is damage: an error that names the file
 //! and satisfies [`is_damage`], after which nothing is deleted. `docs/formats.md` has the layouts.
 
+mod alarm;
+mod aside;
 mod data_dir;
 mod disk;
 mod envelope;
@@ -16,6 +18,7 @@ mod system;
 mod tests;
 mod vote;
 
+pub(crate) use alarm::{Alarm, Trouble};
 pub(crate) use data_dir::DataDir;
 pub(crate) use disk::{Disk, blocking, is_damage};
 pub(crate) use group::{CheckpointId, Founding, Group, GroupDir};

@@ -39,6 +39,10 @@ impl Files {
         Self { dir, cutting: RwLock::new(()), segments }
     }
 
+    pub fn dir(&self) -> &GroupDir {
+        &self.dir
+    }
+
     pub fn store(&self) -> &Arc<Store> {
         &self.dir.store
     }

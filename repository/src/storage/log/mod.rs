@@ -6,6 +6,7 @@
 //!
 //! - The tail cache ends with the last record, and holds every record that is not durable.
 //! - The first failed write poisons the log: every later job fails with the same error.
+//! - A failed write or read raises the directory's alarm.
 
 mod cache;
 mod files;
@@ -219,7 +220,8 @@ impl Log {
             }
         }
         let shared = self.0.clone();
-        blocking(&self.0.files.store().disk, move |_| shared.read(indexes, max_bytes)).await
+        let read = blocking(&self.0.files.store().disk, move |_| shared.read(indexes, max_bytes));
+        read.await.inspect_err(|error| drop(self.0.files.dir().report(error)))
     }
 
     async fn perform(&self, job: impl FnOnce(&mut State) -> Job) -> io::Result<()> {

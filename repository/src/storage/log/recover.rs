@@ -4,14 +4,17 @@ use std::io;
 
 use super::files::Files;
 use crate::storage::GroupDir;
-use crate::storage::disk::damage;
+use crate::storage::aside::check_not_condemned;
+use crate::storage::disk::{damage, expected};
 use crate::storage::segment::{self, Layout, after, bad_record};
 use crate::storage::vote::VoteFile;
 
 pub(super) fn recover(dir: GroupDir) -> io::Result<(Files, VoteFile)> {
     let (store, path) = (dir.store.clone(), dir.path.clone());
     let disk = &*store.disk;
-    let firsts: Vec<u64> = store.tidy(&path)?.iter().filter_map(|name| segment::first_of(name)).collect();
+    let names = expected(&path, store.tidy(&path))?;
+    check_not_condemned(disk, &path, &names)?;
+    let firsts: Vec<u64> = names.iter().filter_map(|name| segment::first_of(name)).collect();
     let mut votes = VoteFile::open(disk, &path)?;
     let (purged, mark) = (votes.saved().purged, votes.saved().mark);
     let start = after(purged);

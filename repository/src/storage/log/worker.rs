@@ -53,7 +53,10 @@ impl Writer {
             if !self.closed && self.failure.is_none() {
                 match self.perform(shared, job) {
                     Ok(()) => self.publish(&mut shared.state.lock()),
-                    Err(error) => self.failure = Some(error),
+                    Err(error) => {
+                        shared.files.dir().report(&error);
+                        self.failure = Some(error);
+                    }
                 }
             }
             callbacks.into_iter().for_each(|done| done(self.outcome()));
