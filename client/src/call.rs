@@ -26,7 +26,8 @@ fn effect(request: &Request) -> Effect {
         Request::Cluster(call) => match call {
             C::ListRepositories | C::ListTopics { .. } | C::ListMembers { .. } => Effect::Reads,
             C::Check { .. } | C::CheckBundle { .. } | C::Locate { .. } => Effect::Reads,
-            C::RemoveRepository { .. } | C::RemoveTopic { .. } => Effect::Removes,
+            C::LocateTrail { .. } | C::ListTrails { .. } => Effect::Reads,
+            C::RemoveTrail { .. } | C::RemoveRepository { .. } | C::RemoveTopic { .. } => Effect::Removes,
             C::ChangeBundle { change: BundleChange::Remove { .. }, .. } => Effect::Removes,
             C::Init | C::Drain { .. } | C::AddTopic { .. } | C::ChangeBundle { .. } => Effect::Sets,
         },
@@ -38,6 +39,7 @@ fn effect(request: &Request) -> Effect {
             T::Seek { .. } | T::Ack { .. } => Effect::Sets,
             T::Nak { .. } | T::RetryDead { .. } => Effect::Counts,
         },
+        Request::Trail(..) => Effect::Reads,
         _ => Effect::Counts,
     }
 }

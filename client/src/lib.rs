@@ -26,7 +26,8 @@
 //! |---|---|
 //! | store events once, in order | [`Topic::publish`], [`Publisher`] |
 //! | receive and acknowledge them | [`Topic::subscribe`], [`Subscriber`] |
-//! | read without leaving a record | [`Topic::replay`], [`Topic::live`], [`Reader`] |
+//! | read without a subscription | [`Topic::replay`], [`Topic::live`], [`Reader`] |
+//! | prove what happened | [`Topic::receipt`], [`Trail`] |
 //! | administer | [`Client`], [`Topic`], [`Subscription`] |
 
 #![warn(missing_docs)]
@@ -48,6 +49,7 @@ mod retry;
 mod steering;
 mod subscriber;
 mod topic;
+mod trail;
 
 pub use bytes::Bytes;
 pub use restante_protocol::{
@@ -69,3 +71,4 @@ pub use reader::{Reader, Replay, ReplayControl};
 pub use steering::RoundTrip;
 pub use subscriber::{Subscribe, Subscriber};
 pub use topic::Topic;
+pub use trail::{Records, Trail, TrailRecord};

@@ -102,3 +102,6 @@ pub const STAGED_SLACK: u32 = 100;
 pub const MAX_PACE_LAG: Duration = Duration::from_secs(1);
 /// The longest wait for one paced event, which keeps timers within range.
 pub const MAX_PACE_WAIT: Duration = Duration::from_secs(365 * 24 * 60 * 60);
+
+/// How often a follower of a trail asks for new records.
+pub(crate) const TRAIL_FOLLOW_INTERVAL: Duration = Duration::from_millis(250);

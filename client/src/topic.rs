@@ -87,7 +87,7 @@ impl Topic {
         Subscribe::new(self, name)
     }
 
-    /// Reads from the oldest event to the one that is newest now, and records nothing. Await the result.
+    /// Reads from the oldest event to the one that is newest now, with no subscription. Await the result.
     pub fn replay(&self) -> Replay {
         Replay::new(self, Position::First, Some(Position::New))
     }

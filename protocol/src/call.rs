@@ -32,7 +32,7 @@ pub enum ClusterCall {
     AddTopic { name: Name, id: Uuid, replicas: Option<u32>, on: Vec<Name>, settings: Vec<TopicSetting> },
     /// `Topics`.
     ListTopics { after: Option<Name> },
-    /// `Done`, also if the topic with this id is already gone.
+    /// Its trail is kept. `Done`, also if the topic with this id is already gone.
     RemoveTopic { topic: TopicRef },
     /// `Route`. It wakes nothing and needs no quorum for a topic that the repository knows.
     Locate { topic: TopicRef },
@@ -42,6 +42,12 @@ pub enum ClusterCall {
     ChangeBundle { topic: TopicRef, change: BundleChange },
     /// Compares the members' content. `Check`.
     CheckBundle { topic: TopicRef },
+    /// Like `Locate`, but a removed topic is found too, and a topic's id can stand for its name. `Route`.
+    LocateTrail { topic: TopicRef },
+    /// The removed topics whose trails are kept, in the order of their ids. `Topics`.
+    ListTrails { after: Option<Uuid> },
+    /// Deletes the trail of a removed topic. `Done`, also if the one with this id is already gone.
+    RemoveTrail { topic: TopicRef },
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -70,6 +70,7 @@ pub enum TopicSetting {
     IdWindow(Duration),
     MaxReplayRate(Option<Rate>),
     StaleReplay(bool),
+    TrailMaxAge(Option<Duration>),
 }
 
 impl TopicSetting {
@@ -77,6 +78,7 @@ impl TopicSetting {
     pub fn check(&self) -> Result<(), Failure> {
         match *self {
             Self::MaxAge(Some(Duration::ZERO)) => Err(zero("a topic's maximum age")),
+            Self::TrailMaxAge(Some(Duration::ZERO)) => Err(zero("a trail's maximum age")),
             Self::MaxBytes(Some(0)) => Err(zero("a topic's maximum size")),
             Self::Quota(Some(0)) => Err(zero("a topic's quota")),
             Self::IdWindow(Duration::ZERO) => Err(zero("a topic's id window")),
@@ -109,6 +111,9 @@ pub struct TopicSettings {
     pub max_replay_rate: Option<Rate>,
     /// Whether a member that cannot reach a majority may serve a replay that accepts that.
     pub stale_replay: bool,
+    /// Prunes the trail's records at this age. Without it they stay as long as their events and at
+    /// least a day, or for ever with signed ACKs.
+    pub trail_max_age: Option<Duration>,
 }
 
 impl Default for TopicSettings {
@@ -121,6 +126,7 @@ impl Default for TopicSettings {
             id_window: Duration::from_secs(24 * 60 * 60),
             max_replay_rate: None,
             stale_replay: true,
+            trail_max_age: None,
         }
     }
 }
@@ -136,6 +142,7 @@ impl TopicSettings {
             TopicSetting::IdWindow(value) => self.id_window = value,
             TopicSetting::MaxReplayRate(value) => self.max_replay_rate = value,
             TopicSetting::StaleReplay(value) => self.stale_replay = value,
+            TopicSetting::TrailMaxAge(value) => self.trail_max_age = value,
         }
     }
 }

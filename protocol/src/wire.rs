@@ -3,8 +3,8 @@
 //!
 //! Channel 0 is the connection's own. The client opens any other by using a fresh number, with a
 //! call or with one of the three opening requests. The repository ends it with [`Response::Reply`],
-//! [`Response::Dead`], [`Response::Closed`] or [`Response::Failed`]. Messages for a channel that
-//! has ended are ignored. `Failed` on channel 0 ends the connection.
+//! [`Response::Dead`], [`Response::Trail`], [`Response::Closed`] or [`Response::Failed`]. Messages
+//! for a channel that has ended are ignored. `Failed` on channel 0 ends the connection.
 
 use std::ops::Range;
 use std::time::Duration;
@@ -14,6 +14,7 @@ use uuid::Uuid;
 
 use crate::batch::{Batch, EventHash};
 use crate::call::{ClusterCall, Reply, TopicCall};
+use crate::trail::call::{TrailCall, TrailReply};
 use crate::{Failure, Filter, Name, Position, SubscriptionInfo, SubscriptionSetting, Timestamp, codec};
 
 pub type Channel = u32;
@@ -58,6 +59,9 @@ pub enum Request {
     Close,
     /// Ends a session as a broken connection would. Nothing answers.
     Abandon,
+
+    /// `Trail` answers.
+    Trail(TopicRef, #[serde(with = "codec::json")] TrailCall),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -100,6 +104,8 @@ pub enum Response {
         round: u32,
         after: u64,
     },
+
+    Trail(Box<TrailReply>),
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -144,6 +144,30 @@ pub(crate) const RATIONED_BYTES_PER_RECORD: u64 = KIB as u64;
 /// They take at most one part in this many of a quota, so that they cannot crowd events out.
 pub(crate) const RATIONED_QUOTA_PARTS: u64 = 8;
 
+/// Queued bytes of one trail at which they are written. A quiet topic makes no file before that.
+pub(crate) const TRAIL_WRITE_BYTES: usize = 64 * KIB;
+/// Queued bytes at which apply waits for the disk.
+pub(crate) const TRAIL_QUEUE_BYTES: usize = 8 * MIB;
+/// Records in a segment of a trail. A search reads the rows of the last one.
+pub(crate) const TRAIL_SEGMENT_RECORDS: u64 = 16_384;
+/// The size at which such a segment ends, whatever the log's do. Offsets in it have 32 bits.
+pub(crate) const MAX_TRAIL_SEGMENT_BYTES: u64 = 1024 * MIB as u64;
+/// Records that one read of a trail looks at.
+pub(crate) const TRAIL_PAGE_RECORDS: u64 = 4096;
+/// Segments that one search looks into, while the trail's writes wait.
+pub(crate) const TRAIL_SEARCH_SEGMENTS: usize = 128;
+
+/// The least time for which a topic without `trail_max_age` keeps a record.
+pub(crate) const LEAST_TRAIL_AGE: Duration = Duration::from_secs(24 * 60 * 60);
+/// A trail is pruned at most this many times within the age that it keeps. Each time adds a record.
+pub(crate) const PRUNINGS_PER_AGE: u32 = 8;
+/// How often a busy topic's leader logs the trail's size and root. It costs a round of signatures.
+pub(crate) const ANCHOR_INTERVAL: Duration = Duration::from_secs(10);
+/// How long a checkpoint that a majority has signed waits for the other voters that are up.
+pub(crate) const LATE_SIGNATURE_WAIT: Duration = Duration::from_millis(500);
+/// How long the removal of a topic waits for its trail to record it. That follows later otherwise.
+pub(crate) const SEAL_WAIT: Duration = Duration::from_secs(5);
+
 // Gateway
 
 /// Connections of clients and of relays. An idle one takes some tens of kilobytes.

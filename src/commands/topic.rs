@@ -22,7 +22,11 @@ pub enum Command {
     },
     /// List the topics
     #[command(visible_alias = "list")]
-    Ls,
+    Ls {
+        /// List the removed topics whose trails are kept
+        #[arg(long)]
+        removed: bool,
+    },
     /// Show a topic's settings and content
     #[command(visible_alias = "describe")]
     Info { topic: Name },
@@ -34,9 +38,19 @@ pub enum Command {
         #[command(flatten)]
         force: Force,
     },
-    /// Remove a topic with its events and subscriptions
+    /// Remove a topic with its events and subscriptions; its trail stays
     #[command(visible_alias = "delete")]
     Rm {
+        topic: Name,
+        /// Delete its trail too
+        #[arg(long)]
+        with_trail: bool,
+        #[command(flatten)]
+        force: Force,
+    },
+    /// Delete the trail of a removed topic
+    RmTrail {
+        /// Its name, for the last topic that had it, or its id
         topic: Name,
         #[command(flatten)]
         force: Force,
@@ -74,6 +88,9 @@ pub struct Settings {
     #[arg(long, value_name = "BOOL", value_parser = BoolishValueParser::new())]
     #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     stale_replay: Option<bool>,
+    /// Prune older records from the trail [default: with their events, but not within a day; never with signed ACKs]
+    #[arg(long, value_name = "DURATION", value_parser = or_none(values::duration))]
+    trail_max_age: Option<Limit<Duration>>,
 }
 
 impl Settings {
@@ -89,6 +106,7 @@ impl Settings {
             self.id_window.map(TopicSetting::IdWindow),
             self.max_replay_rate.map(|limit| TopicSetting::MaxReplayRate(limit.0)),
             self.stale_replay.map(TopicSetting::StaleReplay),
+            self.trail_max_age.map(|limit| TopicSetting::TrailMaxAge(limit.0)),
         ];
         let checked =
             |change: TopicSetting| change.check().map(|()| change).map_err(|e| Exit::Usage.because(e));
@@ -107,7 +125,10 @@ impl Settings {
         let ids = self.id_window.is_some_and(|window| window < old.id_window);
         let voters = self.replicas.or(Some(self.on.len() as u32).filter(|&count| count > 0));
         let copies = voters.is_some_and(|voters| (voters as usize) < listing.voters.len());
-        let losses = [(events, "events"), (ids, "ids"), (copies, "copies")];
+        let lifts = self.trail_max_age.is_some_and(|limit| limit.0.is_none()) && old.trail_max_age.is_some();
+        let records = lowers(self.trail_max_age, old.trail_max_age) || lifts;
+        let losses =
+            [(events, "events"), (ids, "ids"), (records, "records in its trail"), (copies, "copies")];
         losses.into_iter().filter_map(|(lost, what)| lost.then_some(what)).collect()
     }
 }
@@ -115,19 +136,41 @@ impl Settings {
 pub async fn run(command: Command, global: &Global) -> Result {
     match command {
         Command::Add { topic, settings } => add(&topic, settings, global).await,
-        Command::Ls => list(global).await,
+        Command::Ls { removed: false } => list(global).await,
+        Command::Ls { removed: true } => {
+            let topics = global.connect().await?.removed_topics().await?;
+            print_table(
+                global.json,
+                topics.iter().map(|topic| listing(topic).with("id", topic.id.to_string().as_str())),
+            )
+        }
         Command::Info { topic } => {
             print_details(global.json, details(&global.topic(&topic).await?.info().await?))
         }
         Command::Edit { topic, settings, force } => edit(&topic, settings, &force, global).await,
-        Command::Rm { topic: name, force } => {
-            let topic = global.topic(&name).await?;
-            force.confirm(format_args!("remove topic {name} with its events and subscriptions"))?;
-            topic.remove().await?;
-            status(format_args!("removed topic {name}"));
+        Command::Rm { topic, with_trail, force } => remove(&topic, with_trail, &force, global).await,
+        Command::RmTrail { topic: name, force } => {
+            let trail = global.connect().await?.trail(name.as_str()).await?;
+            force.confirm(format_args!("delete the trail of {name} for good"))?;
+            trail.remove().await?;
+            status(format_args!("deleted the trail of {name}"));
             Ok(())
         }
     }
+}
+
+async fn remove(name: &Name, with_trail: bool, force: &Force, global: &Global) -> Result {
+    let topic = global.topic(name).await?;
+    let what = if with_trail { "events, subscriptions and trail" } else { "events and subscriptions" };
+    force.confirm(format_args!("remove topic {name} with its {what}"))?;
+    topic.remove().await?;
+    if with_trail {
+        topic.trail().remove().await?;
+        status(format_args!("removed topic {name} and its trail"));
+    } else {
+        status(format_args!("removed topic {name}; its trail stays until `restante topic rm-trail {name}`"));
+    }
+    Ok(())
 }
 
 async fn add(name: &Name, settings: Settings, global: &Global) -> Result {
@@ -229,6 +272,7 @@ fn details(topic: &TopicInfo) -> Row {
         .with("id_window_ms", settings.id_window)
         .with("max_replay_rate", settings.max_replay_rate.map(show_rate).as_deref())
         .with("stale_replay", settings.stale_replay)
+        .with("trail_max_age_ms", settings.trail_max_age)
 }
 
 #[cfg(test)]

@@ -23,7 +23,7 @@ impl Topic {
         extract!(self.call(TopicCall::Edit { settings }).await?, Reply::Topic(info) => *info)
     }
 
-    /// Removes the topic, with all its events and subscriptions.
+    /// Removes the topic, with all its events and subscriptions. Its [trail](Topic::trail) stays.
     pub async fn remove(&self) -> Result<()> {
         extract!(self.call_cluster(ClusterCall::RemoveTopic { topic: self.reference() }).await?, Reply::Done => ())
     }

@@ -42,7 +42,12 @@ impl Channel {
     /// The next response. `Failed` is an error, and so is a lost connection. It is safe to cancel.
     pub async fn receive(&mut self) -> Result<Response> {
         let response = self.inbox.recv().await.ok_or_else(|| self.connection.loss(ErrorKind::Unknown))?;
-        if let Response::Reply(_) | Response::Dead(_) | Response::Closed | Response::Failed(_) = response {
+        if let Response::Reply(_)
+        | Response::Dead(_)
+        | Response::Trail(_)
+        | Response::Closed
+        | Response::Failed(_) = response
+        {
             self.is_open = false;
         }
         match response {

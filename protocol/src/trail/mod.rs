@@ -18,6 +18,7 @@ mod record;
 mod settings;
 mod statement;
 
+pub mod call;
 pub mod export;
 pub mod merkle;
 pub mod verify;

@@ -332,6 +332,20 @@ impl Fact {
         }
     }
 
+    /// The events that it names, if it is about a subscription.
+    pub fn seqs(&self) -> Option<&Numbers> {
+        match self {
+            Self::Ack { seqs, .. }
+            | Self::AckRefused { seqs, .. }
+            | Self::Nak { seqs, .. }
+            | Self::Redelivered { seqs, .. }
+            | Self::Gap { seqs, .. }
+            | Self::DeadLetter { seqs, .. }
+            | Self::Retried { seqs, .. } => Some(seqs),
+            _ => None,
+        }
+    }
+
     /// The voters that it names.
     pub fn voters(&self) -> Option<&[Voter]> {
         match self {

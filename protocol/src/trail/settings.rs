@@ -59,6 +59,7 @@ fn topic_setting(setting: &TopicSetting) -> (&'static str, Value) {
         TopicSetting::IdWindow(window) => ("id_window_ms", json!(millis(window))),
         TopicSetting::MaxReplayRate(limit) => ("max_replay_rate", json!(limit.map(rate))),
         TopicSetting::StaleReplay(on) => ("stale_replay", json!(on)),
+        TopicSetting::TrailMaxAge(age) => ("trail_max_age_ms", json!(age.map(millis))),
     }
 }
 

@@ -4,6 +4,8 @@ use std::time::Duration;
 
 use restante_protocol::batch::Batch;
 use restante_protocol::call::{BundleChange, ClusterCall, Reply, Route, RouteMember, TopicCall};
+use restante_protocol::trail;
+use restante_protocol::trail::call::{Entry, Head, Selection, TrailCall, TrailReply};
 use restante_protocol::wire::*;
 use restante_protocol::*;
 use uuid::Uuid;
@@ -92,6 +94,9 @@ fn cluster_calls() -> Vec<ClusterCall> {
         Locate { topic: TopicRef { known: None, ..topic() } },
         ListMembers { topic: topic() },
         CheckBundle { topic: topic() },
+        LocateTrail { topic: topic() },
+        ListTrails { after: Some(ID) },
+        RemoveTrail { topic: topic() },
     ];
     calls.extend(changes.map(|change| ChangeBundle { topic: topic(), change }));
     calls
@@ -116,6 +121,44 @@ fn topic_calls() -> Vec<TopicCall> {
         Nak { name: s(), seqs: seqs(), delay: Some(SECOND) },
         ListDead { name: s(), after: 7 },
         RetryDead { name: s(), seqs: None },
+    ]
+}
+
+fn trail_calls() -> Vec<TrailCall> {
+    use TrailCall::*;
+    vec![
+        Head,
+        Records(Selection {
+            from: Some(2),
+            end: Some(9),
+            subscription: Some(name("s")),
+            seq: Some(5),
+            hashes: true,
+        }),
+        Rest { index: 2, offset: 3 },
+        Since { time: TIME },
+        Storing { seq: 5 },
+        Inclusion { index: 2, size: 9 },
+        Consistency { old: 2, size: 9 },
+        Prove { seq: 5, subscription: Some(name("s")), disclose: true },
+    ]
+}
+
+fn trail_replies() -> Vec<TrailReply> {
+    let (hash, line) = (trail::Hash([7; 32]), bytes::Bytes::from("{}"));
+    let origin = trail::Origin { cluster: ID, topic: name("t"), topic_id: ID, generation: 1 };
+    let checkpoint = trail::Checkpoint { origin, size: 9, root: hash };
+    let signatures = vec![checkpoint.sign(&name("a"), &restante_protocol::SecretKey::from_seed(&[1; 32]))];
+    let pruned = trail::Frontier::new(2, vec![hash]).unwrap();
+    let entry = Entry { index: 2, line: line.clone(), length: 2, hashes: vec![1, 2].into() };
+    vec![
+        TrailReply::Head(Head { checkpoint: trail::SignedCheckpoint { checkpoint, signatures }, pruned }),
+        TrailReply::Page { entries: vec![entry], next: 3, end: 9 },
+        TrailReply::Rest(line),
+        TrailReply::Index(2),
+        TrailReply::Included(trail::Included { index: 2, line: "{}".into(), path: vec![hash] }),
+        TrailReply::Path(vec![hash]),
+        TrailReply::Proof(trail::Proof::new(5, None)),
     ]
 }
 
@@ -153,6 +196,7 @@ pub fn requests() -> Vec<Request> {
     ];
     requests.extend(cluster_calls().into_iter().map(Request::Cluster));
     requests.extend(topic_calls().into_iter().map(|call| Request::Topic(topic(), call)));
+    requests.extend(trail_calls().into_iter().map(|call| Request::Trail(topic(), call)));
     requests
 }
 
@@ -232,5 +276,6 @@ pub fn responses() -> Vec<Response> {
     ];
     responses.extend(replies().into_iter().map(Response::Reply));
     responses.extend(failures().map(Response::Failed));
+    responses.extend(trail_replies().into_iter().map(|reply| Response::Trail(Box::new(reply))));
     responses
 }

@@ -1,4 +1,4 @@
-//! What applying a topic's log builds: its state, its index, and the news for its sessions.
+//! What applying a topic's log builds: its state, its index, its trail, and the news for its sessions.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -6,13 +6,16 @@ use std::io;
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use parking_lot::{Mutex, RwLock};
+use restante_protocol::trail::{Checkpoint, Hash};
 use restante_protocol::{Name, Timestamp, codec};
 use tokio::sync::watch;
 
 use super::decode;
-use crate::consensus::Machine;
+use super::trail::keep::leaf;
+use crate::consensus::{Annex, Machine};
 use crate::index::{Location, TopicIndex};
-use crate::topic::{Actor, Command, RULES, Topic};
+use crate::storage::Trail;
+use crate::topic::{Actor, Command, RULES, Stewardship, Topic};
 
 /// The events that a member can serve.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -30,6 +33,9 @@ impl Progress {
 pub(super) struct Content {
     pub topic: RwLock<Topic>,
     pub index: TopicIndex,
+    pub trail: Trail,
+    /// The size and root of an anchor that the trail has yet to be compared with.
+    anchored: Mutex<Option<(u64, Hash)>>,
     pub progress: watch::Sender<Progress>,
     watchers: Mutex<Watchers>,
 }
@@ -42,10 +48,39 @@ struct Watchers {
 }
 
 impl Content {
-    pub fn new(index: TopicIndex) -> Self {
+    pub fn new(index: TopicIndex, trail: Trail) -> Self {
         let topic = Topic::default();
         let progress = watch::Sender::new(Progress::of(&topic));
-        Self { topic: RwLock::new(topic), index, progress, watchers: Mutex::default() }
+        Self {
+            topic: RwLock::new(topic),
+            index,
+            trail,
+            anchored: Mutex::default(),
+            progress,
+            watchers: Mutex::default(),
+        }
+    }
+
+    /// Fails as damage unless the trail's files hold what the state says.
+    pub async fn check_trail(&self) -> io::Result<()> {
+        let Checkpoint { size, root, .. } = self.topic.read().trail().checkpoint();
+        self.trail.check(size, root).await
+    }
+
+    async fn write(&self, entry: u64, durably: bool) -> io::Result<()> {
+        let anchored = self.anchored.lock().take();
+        if let Some((size, root)) = anchored {
+            self.trail.check(size, root).await?;
+        }
+        if durably {
+            self.trail.sync(entry).await?;
+        } else if self.trail.is_behind() {
+            self.trail.with(|_| Ok(())).await?;
+        }
+        if durably || self.index.wants_flush() {
+            self.index.flush(entry, durably).await?;
+        }
+        Ok(())
     }
 
     pub fn watch_subscription(&self, name: &Name) -> watch::Receiver<()> {
@@ -81,10 +116,13 @@ impl Machine for Content {
                     Location { seq: run.seq, count, time: run.time, offset, size, entry, command: position };
                 self.index.add(location, &run.batch);
             }
+            if let Command::Steward(Stewardship::Anchor { size, root }) = command {
+                *self.anchored.lock() = Some((size, root));
+            }
             touched.extend(command.subscription().cloned());
             outcomes.push(codec::encode(&outcome).into());
         }
-        topic.take_records();
+        self.trail.append(topic.take_records().into_iter().map(leaf))?;
         check_rules(&topic)?;
         let progress = Progress::of(&topic);
         drop(topic);
@@ -110,16 +148,24 @@ impl Machine for Content {
     }
 
     fn indexed(&self) -> Option<u64> {
-        self.index.covered()
+        self.index.covered().min(self.trail.covered())
     }
 
     fn write_indexes(&self, entry: u64, durably: bool) -> Option<BoxFuture<'_, io::Result<()>>> {
-        (durably || self.index.wants_flush())
-            .then(|| Box::pin(self.index.flush(entry, durably)) as BoxFuture<_>)
+        let is_due = self.index.wants_flush() || self.trail.is_behind() || self.anchored.lock().is_some();
+        (durably || is_due).then(|| Box::pin(self.write(entry, durably)) as BoxFuture<_>)
     }
 
     fn clear_indexes(&self) -> BoxFuture<'_, io::Result<()>> {
         Box::pin(self.index.reset())
+    }
+
+    fn annex(&self) -> Option<&dyn Annex> {
+        Some(&self.trail)
+    }
+
+    fn close(&self) -> BoxFuture<'_, io::Result<()>> {
+        Box::pin(self.trail.close())
     }
 }
 

@@ -86,8 +86,14 @@ impl Directory {
         let wish_changed = content.own_wish_changed.clone();
         let directory = Arc::new(Self { context, group: group.clone(), content });
         group.spawn(
-            Reconciler { id: CATALOG, group: group.clone(), directory: directory.clone(), wish_changed }
-                .run(),
+            Reconciler {
+                id: CATALOG,
+                group: group.clone(),
+                directory: directory.clone(),
+                wish_changed,
+                member: None,
+            }
+            .run(),
         );
         Ok(directory)
     }

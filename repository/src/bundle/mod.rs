@@ -16,6 +16,7 @@ mod retention;
 mod shelf;
 mod sickbay;
 mod stock;
+mod trail;
 mod upkeep;
 
 use std::io;
@@ -30,6 +31,7 @@ pub(crate) use self::member::{Member, Pending};
 pub(crate) use self::shelf::{Key, Shelf};
 pub(crate) use self::sickbay::Patient;
 pub(crate) use self::stock::Ledger;
+pub(crate) use self::trail::{Certified, SignRequest};
 
 pub(crate) fn storage_failure(error: io::Error) -> Failure {
     Code::Storage.because(format!("a repository cannot use its disk: {error}"))

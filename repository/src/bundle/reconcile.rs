@@ -10,7 +10,7 @@ use tokio::sync::Notify;
 use tokio::time::sleep;
 use uuid::Uuid;
 
-use super::Directory;
+use super::{Directory, Member};
 use crate::catalog::{Bundle, CATALOG, Command, majority};
 use crate::consensus::{Group, Members, Step};
 use crate::ids::MemberId;
@@ -62,6 +62,8 @@ pub(super) struct Reconciler {
     pub group: Arc<Group>,
     pub directory: Arc<Directory>,
     pub wish_changed: Arc<Notify>,
+    /// A topic's, whose trail must follow its voters.
+    pub member: Option<Arc<Member>>,
 }
 
 impl Reconciler {
@@ -103,6 +105,7 @@ impl Reconciler {
             return needs_leader;
         }
         if bundle.is_settled()
+            && self.member.as_ref().is_none_or(|member| member.is_trail_in_step())
             && self
                 .group
                 .committed_members()
@@ -114,7 +117,13 @@ impl Reconciler {
         if self.directory.barrier().await.is_ok()
             && let Some((bundle, has)) = self.bundle().zip(self.group.committed_members())
         {
+            let is_in_step = match &self.member {
+                Some(member) => member.bring_trail_in_step().await.is_ok(),
+                None => true,
+            };
             match self.next(&bundle, &has, mark) {
+                // Former voters have yet to sign for their successors.
+                Next::Take(Step::RemoveLearners(_)) | Next::Fulfilled if !is_in_step => {}
                 Next::Take(step) => drop(self.group.take(step).await),
                 Next::Fulfilled if !bundle.is_settled() && self.group.barrier().await.is_ok() => {
                     self.directory

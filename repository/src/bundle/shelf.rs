@@ -25,7 +25,7 @@ use crate::consensus::{Group, Replica};
 use crate::ids::MemberId;
 use crate::index::Indexes;
 use crate::limits::{BRIEF_BARRIER, CONCURRENT_WAKES, UNLOAD_AFTER};
-use crate::storage::{self, DataDir, GroupDir, Trouble};
+use crate::storage::{self, DataDir, GroupDir, Trail, Trouble};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) struct Key {
@@ -180,17 +180,19 @@ impl Shelf {
     async fn assemble(self: &Arc<Self>, key: Key, dir: GroupDir) -> io::Result<Arc<Member>> {
         let (name, candidates) = self.listed(key).ok_or_else(|| io::Error::other(absent()))?;
         let (shelf, alarm) = (self.clone(), dir.alarm().clone());
-        let content = Arc::new(Content::new(self.indexes.topic(key.member).await?));
+        let content =
+            Arc::new(Content::new(self.indexes.topic(key.member).await?, Trail::open(dir.clone()).await?));
         let log = dir.open_log().await?;
         let started = async {
             let replica =
                 Replica::open(dir, log.clone(), content.clone(), Note::decode(&log.note()).committed).await?;
+            content.check_trail().await?;
             let context = self.directory.context.clone();
             Group::start(context, (key.topic, key.member), format!("topic {name}"), replica, candidates).await
         };
         let group = match started.await {
             Ok(group) => group,
-            Err(error) => return log.close().await.and(Err(error)),
+            Err(error) => return content.trail.close().await.and(log.close().await).and(Err(error)),
         };
         let (directory, wish_changed) = (self.directory.clone(), Arc::new(Notify::new()));
         let member = Arc::new(Member {
@@ -203,7 +205,16 @@ impl Shelf {
             last_used: Mutex::new(Instant::now()),
             wish_changed: wish_changed.clone(),
         });
-        group.spawn(Reconciler { id: key.topic, group: group.clone(), directory, wish_changed }.run());
+        group.spawn(
+            Reconciler {
+                id: key.topic,
+                group: group.clone(),
+                directory,
+                wish_changed,
+                member: Some(member.clone()),
+            }
+            .run(),
+        );
         group.spawn(attendance::run(member.clone()));
         group.spawn(upkeep::run(self.clone(), member.clone()));
         group.spawn(async move { shelf.fail(key, alarm.raised().await).await });
@@ -347,7 +358,8 @@ async fn close(member: &Member, why: Failure) -> io::Result<Note> {
         if is_worth_a_last_checkpoint(replica.usage()) {
             replica.checkpoint(false).await?;
         }
-        let note = Note { committed: replica.settled_index(), due: Retention::default().due(member).await };
+        let dues = [Retention::default().due(member).await, member.pruning_due().await];
+        let note = Note { committed: replica.settled_index(), due: dues.into_iter().flatten().min() };
         note.save(replica.log()).await.map(|()| note)
     };
     let saved = saved.await;

@@ -55,8 +55,13 @@ impl Shelf {
     }
 
     fn orders(&self, catalog: &Catalog, changed: Option<BTreeSet<Uuid>>, made_through: u32) -> Orders {
-        let all =
-            || catalog.topics_after(None).chain(self.keys(None).into_iter().map(|key| key.topic)).collect();
+        let all = || {
+            catalog
+                .topic_bundles()
+                .map(|(id, _)| id)
+                .chain(self.keys(None).into_iter().map(|key| key.topic))
+                .collect()
+        };
         let mut orders = Orders::default();
         for topic in changed.unwrap_or_else(all) {
             let (entry, here) = (catalog.topic(topic), self.keys(Some(topic)));
@@ -106,7 +111,13 @@ impl Shelf {
         let mut wake = Vec::new();
         for (key, is_changing) in orders.changed {
             match self.loaded(key) {
-                Some(member) => member.wish_changed.notify_one(),
+                Some(member) => {
+                    if self.directory.read(|catalog| catalog.topic(key.topic).is_some_and(|it| it.is_removed))
+                    {
+                        member.sessions.close(Code::TopicGone.because("the topic was removed"));
+                    }
+                    member.wish_changed.notify_one();
+                }
                 None if is_changing => wake.push(key),
                 None => {}
             }

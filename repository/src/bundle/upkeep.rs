@@ -72,19 +72,25 @@ impl Upkeep {
         if holdings(member).is_trimmed {
             due = self.trim(member).await;
         }
+        let pruning = member.tend_trail().await;
         let holdings = holdings(member);
         // If the repository crashes, a topic with retention is woken at the next start.
         let note = Note {
             committed: group.replica().settled_index(),
-            due: holdings.is_trimmed.then(Timestamp::default),
+            due: (holdings.is_trimmed || pruning.is_some()).then(Timestamp::default),
         };
         let chores = async {
+            let usage = group.replica().usage();
+            // The events of a removed topic leave the disk however few they are.
+            if member.state(|topic| topic.trail().closed().is_some()) && usage.at_boundary < usage.total {
+                group.replica().checkpoint(true).await?;
+            }
             self.compaction.run(group, holdings).await?;
             member.index().trim(holdings.first_seq).await?;
             note.save(group.replica().log()).await
         };
         chores.await?;
-        Ok(due)
+        Ok(due.into_iter().chain(pruning).min())
     }
 
     async fn trim(&mut self, member: &Member) -> Option<Timestamp> {

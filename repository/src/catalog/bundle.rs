@@ -151,6 +151,12 @@ impl Bundle {
         self.version += 1;
     }
 
+    /// Has the group settle again, with the same members.
+    pub(super) fn unsettle(&mut self) {
+        self.changing = true;
+        self.version += 1;
+    }
+
     /// Records that the wish is fulfilled, and returns the members that have left.
     pub(super) fn settle(&mut self) -> BTreeSet<MemberId> {
         self.settled = self.members.clone();

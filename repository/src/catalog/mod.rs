@@ -54,6 +54,8 @@ pub(crate) struct TopicEntry {
     pub generation: u64,
     pub founding: Founding,
     pub bundle: Bundle,
+    /// Its name is free again, and its bundle goes on only to keep its trail.
+    pub is_removed: bool,
 }
 
 /// What each founder writes at the start of its log. Later settings live in that log alone.
@@ -95,6 +97,7 @@ pub(crate) enum Command {
         settings: Vec<TopicSetting>,
         wish: Wish,
     },
+    /// Deletes a topic's bundle, and with it the trail.
     RemoveTopic {
         id: Uuid,
     },
@@ -112,6 +115,10 @@ pub(crate) enum Command {
     Renew {
         group: Uuid,
         member: MemberId,
+    },
+    /// Removes a topic, and keeps its trail.
+    CloseTopic {
+        id: Uuid,
     },
     User(UserChange),
 }
@@ -158,6 +165,10 @@ impl Catalog {
             Command::AddTopic { id, name, time, rules, settings, wish } => {
                 changed.insert(id);
                 self.add_topic(id, name, Founding { time, rules, settings, ..Founding::default() }, &wish)
+            }
+            Command::CloseTopic { id } => {
+                changed.insert(id);
+                self.close_topic(id)
             }
             Command::RemoveTopic { id } => {
                 changed.insert(id);
@@ -237,7 +248,9 @@ impl Catalog {
                 return Some(Outcome::Failed(Code::Invalid.because(format!("the topic id {id} is taken"))));
             }
             None if self.topics.len() >= MAX_TOPICS => {
-                let limit = format!("a cluster has at most {MAX_TOPICS} topics");
+                let limit = format!(
+                    "a cluster has at most {MAX_TOPICS} topics, with the removed ones whose trails it keeps"
+                );
                 return Some(Outcome::Failed(Code::OverLimit.because(limit)));
             }
             None => self.check_wish(wish, &Bundle::default())?,
@@ -248,13 +261,22 @@ impl Catalog {
         founding.founders = bundle.voters().collect();
         founding.voters = self.as_voters(bundle.voters())?;
         self.names.insert(name.clone(), id);
-        self.topics.insert(id, TopicEntry { name, generation: 1, founding, bundle });
+        self.topics.insert(id, TopicEntry { name, generation: 1, founding, bundle, is_removed: false });
+        Some(Outcome::Done)
+    }
+
+    fn close_topic(&mut self, id: Uuid) -> Option<Outcome> {
+        if let Some(topic) = self.topics.get_mut(&id).filter(|topic| !topic.is_removed) {
+            topic.is_removed = true;
+            topic.bundle.unsettle();
+            self.names.remove(&topic.name);
+        }
         Some(Outcome::Done)
     }
 
     fn remove_topic(&mut self, id: Uuid) -> Option<Outcome> {
+        self.close_topic(id);
         if let Some(topic) = self.topics.remove(&id) {
-            self.names.remove(&topic.name);
             self.retire(topic.bundle.holders());
         }
         Some(Outcome::Done)

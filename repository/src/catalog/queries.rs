@@ -79,6 +79,28 @@ impl Catalog {
         }
     }
 
+    /// The topic whose trail a client means. It may be removed, and its id may stand for its name.
+    pub fn resolve_trail(&self, topic: &TopicRef) -> Result<(Uuid, &TopicEntry), Failure> {
+        let by_id = |id| Some((id, self.topic(id)?));
+        self.resolve(topic).or_else(|failure| {
+            let found = match topic.known {
+                Some((id, generation)) => by_id(id).filter(|(_, entry)| entry.generation == generation),
+                None => topic.name.as_str().parse().ok().and_then(by_id).or_else(|| {
+                    let namesakes =
+                        self.removed_after(None).filter_map(by_id).filter(|(_, it)| it.name == topic.name);
+                    namesakes.max_by_key(|(_, entry)| entry.founding.time)
+                }),
+            };
+            found.ok_or(failure)
+        })
+    }
+
+    /// The removed topics whose trails are kept, in the order of their ids.
+    pub fn removed_after(&self, after: Option<Uuid>) -> impl Iterator<Item = Uuid> {
+        let topics = self.topics.range((after.map_or(Bound::Unbounded, Bound::Excluded), Bound::Unbounded));
+        topics.filter(|(_, topic)| topic.is_removed).map(|(id, _)| *id)
+    }
+
     /// Topics in the order of their names.
     pub fn topics_after(&self, after: Option<&Name>) -> impl Iterator<Item = Uuid> {
         let start = after.map_or(Bound::Unbounded, Bound::Excluded);
@@ -117,7 +139,11 @@ impl Catalog {
 
     /// "the catalog" or "topic orders".
     pub fn describe(&self, group: Uuid) -> String {
-        self.topic(group).map_or_else(|| "the catalog".into(), |topic| format!("topic {}", topic.name))
+        match self.topic(group) {
+            Some(topic) if topic.is_removed => format!("the trail of the removed topic {}", topic.name),
+            Some(topic) => format!("topic {}", topic.name),
+            None => "the catalog".into(),
+        }
     }
 
     pub fn is_retired(&self, member: MemberId) -> bool {

@@ -3,7 +3,7 @@
 use restante_protocol::call::{ClusterCall, Reply, page};
 use restante_protocol::{Code, Failure, Name, RepositoryInfo};
 
-use super::Cluster;
+use super::{Cluster, Sought};
 use crate::catalog::placement::Placement;
 use crate::catalog::{CATALOG, Catalog, Command, RepositoryEntry, Standing};
 use crate::ids::{MemberId, RepositoryId};
@@ -38,7 +38,22 @@ impl Cluster {
                 })))
             }
             ClusterCall::RemoveTopic { topic } => self.remove_topic(&topic).await.map(|()| Reply::Done),
-            ClusterCall::Locate { topic } => self.locate(&topic).await.map(Reply::Route),
+            ClusterCall::Locate { topic } if topic.known.is_none() => {
+                self.locate(&topic, Sought::Topic).await.map(Reply::Route)
+            }
+            // A client that knows the topic may be following its trail.
+            ClusterCall::Locate { topic } | ClusterCall::LocateTrail { topic } => {
+                self.locate(&topic, Sought::Trail).await.map(Reply::Route)
+            }
+            ClusterCall::ListTrails { after } => {
+                self.directory.refresh().await;
+                Ok(Reply::Topics(
+                    self.read(|catalog| {
+                        page(catalog.removed_after(after).filter_map(|id| catalog.listing(id)))
+                    }),
+                ))
+            }
+            ClusterCall::RemoveTrail { topic } => self.remove_trail(&topic).await.map(|()| Reply::Done),
             ClusterCall::ListMembers { topic } => self.list_members(&topic).await.map(Reply::Bundle),
             ClusterCall::ChangeBundle { topic, change } => {
                 self.change_bundle(&topic, &change).await.map(|()| Reply::Done)

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use tokio::time::timeout;
 
 use super::Cluster;
-use crate::bundle::{Digest, Key, Status};
+use crate::bundle::{Digest, Key, SignRequest, Status};
 use crate::catalog::CATALOG;
 use crate::consensus::{Envelope, Reply};
 use crate::ids::RepositoryId;
@@ -30,6 +30,9 @@ impl Responder for Cluster {
     fn respond(self: Arc<Self>, _: RepositoryId, request: Bytes) -> BoxFuture<'static, Bytes> {
         if let Ok((Service::Consensus, envelope)) = codec::decode(&request) {
             return Box::pin(async move { codec::encode(&self.deliver(envelope).await).into() });
+        }
+        if let Ok((Service::Trail, request)) = codec::decode::<(_, SignRequest)>(&request) {
+            return Box::pin(async move { codec::encode(&self.shelf.sign(request).await).into() });
         }
         Box::pin(async move {
             match codec::decode(&request) {

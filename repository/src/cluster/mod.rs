@@ -20,7 +20,7 @@ use tokio_util::sync::CancellationToken;
 use uuid::Uuid;
 
 pub(crate) use self::identity::IdentityFile;
-pub(crate) use self::node::{Node, Place};
+pub(crate) use self::node::{Node, Place, Sought};
 use crate::bundle::{Directory, Shelf};
 use crate::catalog::Catalog;
 use crate::catalog::placement::Health;

@@ -33,6 +33,13 @@ pub(crate) struct Node {
     pub(super) fatal: watch::Sender<Option<String>>,
 }
 
+/// A removed topic still has a trail.
+#[derive(Clone, Copy)]
+pub(crate) enum Sought {
+    Topic,
+    Trail,
+}
+
 /// Where a topic is served.
 pub(crate) enum Place {
     Here(Arc<Member>),
@@ -101,8 +108,8 @@ impl Node {
         self.cluster()?.call(call).await
     }
 
-    pub async fn place(self: &Arc<Self>, topic: &TopicRef) -> Result<Place, Failure> {
-        self.cluster()?.place(topic).await
+    pub async fn place(self: &Arc<Self>, topic: &TopicRef, sought: Sought) -> Result<Place, Failure> {
+        self.cluster()?.place(topic, sought).await
     }
 
     /// Where other repositories reach `repository`.

@@ -6,19 +6,28 @@ use restante_protocol::wire::TopicRef;
 use restante_protocol::{BundleInfo, Code, Failure, MemberInfo, Name, TopicInfo, TopicSetting};
 use uuid::Uuid;
 
-use super::{Cluster, Place};
+use super::{Cluster, Place, Sought};
 use crate::bundle::Key;
 use crate::catalog::placement::Placement;
-use crate::catalog::{Bundle, Command};
+use crate::catalog::{Bundle, Catalog, Command, Outcome, TopicEntry, majority};
 use crate::ids::MemberId;
+use crate::limits::SEAL_WAIT;
 use crate::topic::RULES;
 
 impl Cluster {
     /// The topic's id, generation and bundle. Only a current catalog may say that it is not there.
     pub(super) async fn resolve(&self, topic: &TopicRef) -> Result<(Uuid, u64, Bundle), Failure> {
+        self.find(topic, Sought::Topic).await
+    }
+
+    async fn find(&self, topic: &TopicRef, sought: Sought) -> Result<(Uuid, u64, Bundle), Failure> {
+        let resolve = match sought {
+            Sought::Topic => Catalog::resolve,
+            Sought::Trail => Catalog::resolve_trail,
+        };
         let look = || {
             self.read(|catalog| {
-                catalog.resolve(topic).map(|(id, entry)| (id, entry.generation, entry.bundle.clone()))
+                resolve(catalog, topic).map(|(id, entry)| (id, entry.generation, entry.bundle.clone()))
             })
         };
         if let Ok(found) = look() {
@@ -45,8 +54,8 @@ impl Cluster {
         members
     }
 
-    pub(super) async fn place(&self, topic: &TopicRef) -> Result<Place, Failure> {
-        let (id, _, bundle) = self.resolve(topic).await?;
+    pub(super) async fn place(&self, topic: &TopicRef, sought: Sought) -> Result<Place, Failure> {
+        let (id, _, bundle) = self.find(topic, sought).await?;
         let mut why_not =
             Code::Unavailable.because(format!("no repository that holds topic {} is up", topic.name));
         if let Some(key) = self.local_key(id, &bundle) {
@@ -63,12 +72,12 @@ impl Cluster {
         if addresses.is_empty() { Err(why_not) } else { Ok(Place::Elsewhere(addresses)) }
     }
 
-    pub(super) async fn locate(&self, topic: &TopicRef) -> Result<Route, Failure> {
+    pub(super) async fn locate(&self, topic: &TopicRef, sought: Sought) -> Result<Route, Failure> {
         if topic.known.is_none() {
             // The client will hold on to this id, so it should not be that of a topic just removed.
             self.directory.refresh().await;
         }
-        let (id, generation, bundle) = self.resolve(topic).await?;
+        let (id, generation, bundle) = self.find(topic, sought).await?;
         let serving = self.serving(id, &bundle);
         let members = self.read(|catalog| {
             let describe = |member: &MemberId| {
@@ -120,11 +129,30 @@ impl Cluster {
 
     pub(super) async fn remove_topic(&self, topic: &TopicRef) -> Result<(), Failure> {
         let removal =
-            self.directory.change(|catalog| Ok(Command::RemoveTopic { id: catalog.resolve(topic)?.0 }));
-        match removal.await {
-            Err(failure) if failure.code != Code::TopicGone => Err(failure),
-            _ => Ok(()),
-        }
+            self.directory.change(|catalog| Ok(Command::CloseTopic { id: catalog.resolve(topic)?.0 }));
+        unless_gone(removal.await)?;
+        let cannot_settle = |bundle: &Bundle| {
+            let up = bundle.settled_voters().filter(|voter| self.peers.is_up(voter.repository())).count();
+            up < majority(bundle.settled_voters().count())
+        };
+        let is_sealed = |catalog: &Catalog| {
+            catalog
+                .resolve_trail(topic)
+                .map_or(true, |(_, it)| it.bundle.is_settled() || cannot_settle(&it.bundle))
+        };
+        self.directory.wait_for(SEAL_WAIT, is_sealed).await;
+        Ok(())
+    }
+
+    pub(super) async fn remove_trail(&self, topic: &TopicRef) -> Result<(), Failure> {
+        let removal = self.directory.change(|catalog| match catalog.resolve_trail(topic)? {
+            (id, entry) if entry.is_removed => Ok(Command::RemoveTopic { id }),
+            (_, TopicEntry { name, .. }) => Err(Code::Refused.because(format!(
+                "topic {name} exists, and so does its trail; `restante topic rm {name} --with-trail` removes both, \
+                 and `restante topic ls --removed` shows the ids of earlier topics"
+            ))),
+        });
+        unless_gone(removal.await)
     }
 
     pub(super) async fn change_bundle(&self, topic: &TopicRef, change: &BundleChange) -> Result<(), Failure> {
@@ -168,5 +196,12 @@ impl Cluster {
         info.members.sort_by(|a, b| a.name.cmp(&b.name));
         info.settled = bundle.is_settled();
         Ok(info)
+    }
+}
+
+fn unless_gone(removal: Result<Outcome, Failure>) -> Result<(), Failure> {
+    match removal {
+        Err(failure) if failure.code != Code::TopicGone => Err(failure),
+        _ => Ok(()),
     }
 }

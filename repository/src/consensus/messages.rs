@@ -45,6 +45,8 @@ pub(super) enum Message {
     Forward(Vec<Blob>),
     /// Are you running? `Done`.
     Ping,
+    /// A part of the annex, if any, ahead of a snapshot. `Index`, with the annex's length.
+    Annex(Option<Blob>),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -89,7 +91,7 @@ impl Envelope {
             Message::Append { records, .. } => {
                 size_of_all(records.iter().map(|(_, body)| body)) + records.len() * 27
             }
-            Message::Snapshot { bytes, .. } => bytes.0.len(),
+            Message::Snapshot { bytes, .. } | Message::Annex(Some(bytes)) => bytes.0.len(),
             Message::Forward(commands) => size_of_all(commands),
             _ => 0,
         };

@@ -7,6 +7,7 @@
 //!
 //! Commands, outcomes and state are opaque bytes here; a [`Machine`] gives them meaning.
 
+mod annex;
 mod election;
 mod format;
 mod log;
@@ -36,6 +37,7 @@ use tokio::time::{Instant, timeout_at};
 use tokio_util::sync::CancellationToken;
 use uuid::Uuid;
 
+pub(crate) use self::annex::Annex;
 pub(crate) use self::format::{commands_of, founding};
 pub(crate) use self::membership::{Members, Step};
 pub(crate) use self::messages::{Envelope, Reply};

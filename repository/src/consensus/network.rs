@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use futures_util::stream::BoxStream;
 use futures_util::{Stream, StreamExt};
@@ -17,7 +18,7 @@ use openraft::raft::{
 use tokio::sync::watch;
 use uuid::Uuid;
 
-use super::format::{Blob, size_of_all};
+use super::format::{Blob, Checkpoint, decode, size_of_all};
 use super::messages::{Answered, Envelope, Message, answered};
 use super::state_machine::{Snapshot, SnapshotData};
 use super::types::{self, Types, Vote};
@@ -148,6 +149,27 @@ impl Client {
         }
     }
 
+    /// Sends what the target lacks of the annex that `checkpoint` needs.
+    async fn send_annex(&self, checkpoint: &Bytes) -> Result<(), Unreachable<Types>> {
+        let Some(annex) = self.network.replica.annex() else { return Ok(()) };
+        let unreadable = |error: std::io::Error| Unreachable::new(&error);
+        let needed = decode::<Checkpoint>(checkpoint)
+            .and_then(|it| annex.needed_by(&it.state.0))
+            .map_err(unreadable)?;
+        let (mut part, mut had) = (None, None);
+        loop {
+            match self.call(Lane::Bulk, Message::Annex(part)).await? {
+                Answered::Index(has) if has >= needed => return Ok(()),
+                Answered::Index(has) if Some(has) > had => {
+                    let bytes = annex.part(has..needed).await.map_err(unreadable)?;
+                    self.pace(bytes.len()).await;
+                    (part, had) = (Some(Blob(bytes)), Some(has));
+                }
+                _ => return Err(unreachable()),
+            }
+        }
+    }
+
     async fn send_snapshot(&self, vote: Vote, data: SnapshotData) -> Result<Vote, Unreachable<Types>> {
         self.network.context.peers.until_up(self.target.repository()).await;
         let mut rest = match data {
@@ -157,6 +179,7 @@ impl Client {
             }
             SnapshotData::Received(bytes) => bytes,
         };
+        self.send_annex(&rest).await?;
         let (vote, total) = (types::stored_vote(vote), rest.len() as u64);
         loop {
             let offset = total - rest.len() as u64;

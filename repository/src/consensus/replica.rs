@@ -1,6 +1,6 @@
 //! A member's log, the state that results from it, and the checkpoints of that state.
 //!
-//! - A checkpoint is never durable ahead of the log or of the machine's indexes.
+//! - A checkpoint is never durable ahead of the log, or of the machine's indexes or annex.
 //! - A *boundary* checkpoint begins a segment and is kept. Any other only shortens the next start,
 //!   and goes when a newer one is written.
 //! - The *floor* is the checkpoint that stands in for the purged part of the log. It is durable
@@ -15,6 +15,7 @@ use parking_lot::Mutex;
 use restante_protocol::Timestamp;
 use tokio::sync::watch;
 
+use super::Annex;
 use super::format::{Blob, Body, Checkpoint, Position, decode, encode_sized};
 use crate::limits::FLOOR_WRITE_TIME;
 use crate::storage::{CheckpointId, GroupDir, Log, Record, RecordId};
@@ -41,6 +42,14 @@ pub(crate) trait Machine: Send + Sync {
         None
     }
     fn clear_indexes(&self) -> BoxFuture<'_, io::Result<()>> {
+        Box::pin(async { Ok(()) })
+    }
+
+    fn annex(&self) -> Option<&dyn Annex> {
+        None
+    }
+    /// Waits for its writes in progress. It touches no file of the member afterwards.
+    fn close(&self) -> BoxFuture<'_, io::Result<()>> {
         Box::pin(async { Ok(()) })
     }
 }
@@ -146,6 +155,10 @@ impl Replica {
     pub fn fingerprint(&self) -> (Option<u64>, [u8; 32]) {
         let (position, (state, _)) = self.encode();
         (position.record.map(|id| id.index), blake3::hash(&state).into())
+    }
+
+    pub(super) fn annex(&self) -> Option<&dyn Annex> {
+        self.machine.annex()
     }
 
     pub(super) fn known_committed(&self) -> Option<RecordId> {
@@ -272,6 +285,9 @@ impl Replica {
         let mut checkpoints = self.checkpoints.lock().await;
         let checkpoints = checkpoints.as_mut().ok_or_else(|| io::Error::other("the member is closed"))?;
         let checkpoint: Checkpoint = decode(&bytes)?;
+        if let Some(annex) = self.annex() {
+            annex.secure(checkpoint.id().index, checkpoint.state.0.clone()).await?;
+        }
         self.dir.write_checkpoint(checkpoint.id(), bytes.clone()).await?;
         checkpoints.add(checkpoint.id());
         self.machine.clear_indexes().await?;
@@ -314,7 +330,8 @@ impl Replica {
     /// Waits for writes in progress. Nothing touches the files afterwards.
     pub async fn close(&self) -> io::Result<()> {
         self.checkpoints.lock().await.take();
-        self.log.close().await
+        let closed = self.machine.close().await;
+        self.log.close().await.and(closed)
     }
 }
 

@@ -51,6 +51,13 @@ impl Group {
             Message::Snapshot { vote, offset, total, bytes } => {
                 Box::pin(self.receive_snapshot(vote, offset, total, bytes.0)).await
             }
+            Message::Annex(part) => {
+                let annex = self.replica.annex()?;
+                if let Some(Blob(part)) = part {
+                    annex.take(part).await.ok()?;
+                }
+                Some(Answered::Index(annex.length()))
+            }
             Message::Ping => self.fault().is_none().then_some(Answered::Done),
             Message::Probe => self.leads_with_quorum().then_some(Answered::Leader(self.me)),
             Message::Campaign => Box::pin(self.campaign()).await.map(Answered::Leader),
@@ -106,7 +113,14 @@ impl Group {
             }
             std::mem::take(&mut *incoming).bytes.into()
         };
-        let meta = types::snapshot_meta(&decode::<Checkpoint>(&whole).ok()?.position);
+        let checkpoint = decode::<Checkpoint>(&whole).ok()?;
+        if let Some(annex) = self.replica.annex()
+            && annex.length() < annex.needed_by(&checkpoint.state.0).ok()?
+        {
+            return None;
+        }
+        let meta = types::snapshot_meta(&checkpoint.position);
+        drop(checkpoint);
         // An install that is queued behind a flush can panic openraft's core.
         self.replica.log().flushed().await.ok()?;
         let snapshot = Snapshot { meta, snapshot: SnapshotData::Received(whole) };

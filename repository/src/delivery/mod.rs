@@ -4,6 +4,7 @@
 //! the topic. What is in flight it keeps to itself, as ranges of numbers and never as events: it
 //! reads events only once it has both the client's credit and room on the connection.
 
+mod audit;
 mod calls;
 pub(crate) mod channel;
 mod credit;
@@ -79,6 +80,7 @@ impl Delivery {
             Request::Topic(_, call) => {
                 Box::pin(calls::answer(self, &member, actor, call, &channel.responses)).await
             }
+            Request::Trail(_, call) => Box::pin(audit::answer(&member, call, &channel.responses)).await,
             Request::OpenPublisher(open) => Box::pin(publisher::run(&member, actor, open, channel)).await,
             Request::Subscribe(open) => Box::pin(subscriber::run(self, &member, actor, open, channel)).await,
             Request::Read(open) => Box::pin(read::run(self, &member, actor, open, channel)).await,

@@ -9,7 +9,7 @@ use restante_protocol::wire::{Hello, OpenPublisher, Request, Response, TopicRef}
 use restante_protocol::{Code, Failure};
 
 use super::native::Relay;
-use crate::cluster::{Node, Place};
+use crate::cluster::{Node, Place, Sought};
 use crate::delivery::channel::Channel;
 use crate::delivery::{Delivery, Served};
 use crate::topic::Actor;
@@ -35,7 +35,8 @@ impl Service {
             let _ = channel.responses.send(Response::Reply(reply)).await;
             return Ok(());
         }
-        let (addresses, to_leader, request) = match self.node.place(topic_of(&request)?).await? {
+        let sought = if matches!(request, Request::Trail(..)) { Sought::Trail } else { Sought::Topic };
+        let (addresses, to_leader, request) = match self.node.place(topic_of(&request)?, sought).await? {
             Place::Elsewhere(addresses) => (addresses, false, request),
             Place::Here(member) => {
                 match self.delivery.serve(member, &Actor::default(), request, channel).await {
@@ -53,7 +54,9 @@ impl Service {
 
 fn topic_of(request: &Request) -> Result<&TopicRef, Failure> {
     match request {
-        Request::Topic(topic, _) | Request::OpenPublisher(OpenPublisher { topic, .. }) => Ok(topic),
+        Request::Topic(topic, _)
+        | Request::Trail(topic, _)
+        | Request::OpenPublisher(OpenPublisher { topic, .. }) => Ok(topic),
         Request::Subscribe(subscribe) => Ok(&subscribe.topic),
         Request::Read(read) => Ok(&read.topic),
         _ => Err(Code::Protocol.because("this request does not open a channel")),

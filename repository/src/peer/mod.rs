@@ -180,4 +180,5 @@ impl Drop for Registered<'_> {
 pub(crate) enum Service {
     Consensus,
     Cluster,
+    Trail,
 }

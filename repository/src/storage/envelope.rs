@@ -29,6 +29,7 @@ pub(super) const KEYS: Kind = Kind(*b"RSTNkeys");
 pub(super) const VOTE: Kind = Kind(*b"RSTNvote");
 pub(super) const CHECKPOINT: Kind = Kind(*b"RSTNckpt");
 pub(super) const SEGMENT: Kind = Kind(*b"RSTNsegm");
+pub(super) const TRAIL: Kind = Kind(*b"RSTNtrai");
 pub(super) const TABLE: Kind = Kind(*b"RSTNtabl");
 
 impl Kind {

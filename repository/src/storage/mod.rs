@@ -16,6 +16,7 @@ mod segment;
 mod system;
 #[cfg(test)]
 mod tests;
+mod trail;
 mod vote;
 
 pub(crate) use alarm::{Alarm, Trouble};
@@ -26,4 +27,5 @@ pub(crate) use log::{Log, OnDurable};
 pub use memory::MemoryDisk;
 pub(crate) use segment::{Record, RecordId};
 pub(crate) use system::SystemDisk;
+pub(crate) use trail::{Facts, Files as TrailFiles, Leaf, Tag, Trail};
 pub(crate) use vote::Vote;

@@ -35,7 +35,7 @@ pub(crate) use command::{
 pub(crate) use dead::kept_size;
 pub(crate) use subscription::{Attempts, Subscription};
 pub(crate) use subscriptions::{check_seqs, no_subscription};
-pub(crate) use trail::{Leave, Role, Signer, Stewardship};
+pub(crate) use trail::{Leave, Recorded, Role, Signer, Stewardship, is_rationed};
 
 /// The version of the rules by which this code applies commands.
 pub(crate) const RULES: u32 = 1;

@@ -6,6 +6,7 @@
 
 mod input;
 mod lines;
+mod receipt;
 mod tally;
 
 use std::ffi::OsString;
@@ -19,6 +20,7 @@ use restante_protocol::{Event, Name};
 use tokio::sync::{Notify, mpsc};
 
 use self::input::Input;
+use self::receipt::Receipt;
 use self::tally::Tally;
 use crate::error::{Error, Exit, Result};
 use crate::global::Global;
@@ -59,6 +61,9 @@ pub struct Args {
     /// Confirm no event; only a failure is reported
     #[arg(long, conflicts_with_all = ["resume", "id"])]
     no_wait: bool,
+    /// Write the proof, signed by a majority, that the event is stored; of several, the last
+    #[arg(long, value_name = "FILE", conflicts_with = "no_wait")]
+    receipt: Option<PathBuf>,
 }
 
 impl Args {
@@ -76,6 +81,7 @@ pub async fn run(args: Args, global: &Global) -> Result {
     let template = args.template()?;
     let input = Input::open(&args).await?;
     let topic = global.topic(&args.topic).await?;
+    let receipt = args.receipt.as_deref().map(Receipt::prepare).transpose()?;
     let publisher = match &args.name {
         Some(name) => topic.named_publisher(name.as_str()).await?,
         None => topic.publisher().await?,
@@ -95,7 +101,10 @@ pub async fn run(args: Args, global: &Global) -> Result {
     if !args.no_wait && !global.json {
         tally.summarize();
     }
-    Ok(())
+    match receipt {
+        Some(receipt) => receipt.fetch(&topic, tally.last_seq()).await,
+        None => Ok(()),
+    }
 }
 
 async fn pipeline(sender: &mut Sender, tally: &mut Tally) -> Result {

@@ -79,6 +79,10 @@ impl Tally {
         printed
     }
 
+    pub fn last_seq(&self) -> Option<u64> {
+        self.last_seq
+    }
+
     /// Whether the publisher itself has failed, rather than its input.
     pub fn has_failed(&self) -> bool {
         self.failed

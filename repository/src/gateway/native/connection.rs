@@ -118,9 +118,10 @@ impl Connection<'_> {
             }
             (0, _) => Err(violation("after Hello, channel 0 takes only Ping")),
             (_, Hello(_) | Ping(_)) => Err(violation("Hello and Ping belong on channel 0")),
-            (_, request @ (Cluster(_) | Topic(..) | OpenPublisher(_) | Subscribe(_) | Read(_))) => {
-                self.open(channel, request).await
-            }
+            (
+                _,
+                request @ (Cluster(_) | Topic(..) | Trail(..) | OpenPublisher(_) | Subscribe(_) | Read(_)),
+            ) => self.open(channel, request).await,
             (_, Abandon) => {
                 self.channels.remove(&channel);
                 Ok(())

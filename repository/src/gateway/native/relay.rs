@@ -144,7 +144,11 @@ async fn pass_responses(mut reader: Reader, responses: &Responses) -> Result<(),
         let is_final = match message {
             Response::Failed(failure) if channel != CHANNEL => return Err(End::Bad(failure)),
             _ if channel != CHANNEL => continue,
-            Response::Reply(_) | Response::Dead(_) | Response::Closed | Response::Failed(_) => true,
+            Response::Reply(_)
+            | Response::Dead(_)
+            | Response::Trail(_)
+            | Response::Closed
+            | Response::Failed(_) => true,
             _ => false,
         };
         let is_charged = matches!(message, Response::Deliver(_)) || bytes > SMALL_FRAME_BYTES;

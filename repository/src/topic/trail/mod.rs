@@ -8,6 +8,8 @@ mod sessions;
 mod stewardship;
 mod traffic;
 
+use std::time::Duration;
+
 use bytes::Bytes;
 use restante_protocol::trail::merkle::leaf_hash;
 use restante_protocol::trail::{
@@ -22,6 +24,7 @@ pub(crate) use self::sessions::{Leave, Role};
 pub(crate) use self::stewardship::{Signer, Stewardship};
 pub(super) use self::traffic::{Setback, Setbacks};
 use super::{Actor, Topic};
+use crate::limits::{LEAST_TRAIL_AGE, PRUNINGS_PER_AGE};
 
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct TrailState {
@@ -40,6 +43,7 @@ pub(crate) struct TrailState {
     anchor: Anchor,
     /// The index after the newest record that is not about pruning.
     news_end: u64,
+    pruned_at: Timestamp,
     /// When the topic was removed.
     closed: Option<Timestamp>,
     /// A checkpoint that is kept once it is.
@@ -63,8 +67,17 @@ pub(crate) struct Roll {
     pub signers: Vec<Signer>,
 }
 
+/// Which records may be pruned.
+#[derive(Clone, Copy)]
+pub(crate) struct Keeping {
+    /// Those that are at least this old,
+    pub age: Duration,
+    /// and come before the record of this event.
+    pub events_from: Option<u64>,
+    pub not_before: Timestamp,
+}
+
 /// A record that apply has just made.
-#[allow(dead_code, reason = "the member does not write the trail to files yet")]
 pub(crate) struct Recorded {
     pub index: u64,
     pub record: Record,
@@ -75,7 +88,6 @@ pub(crate) struct Recorded {
     pub peak: Hash,
 }
 
-#[expect(dead_code, reason = "the member does not write the trail to files yet")]
 impl TrailState {
     pub fn size(&self) -> u64 {
         self.frontier.size()
@@ -87,11 +99,6 @@ impl TrailState {
 
     pub fn checkpoint(&self) -> Checkpoint {
         Checkpoint { origin: self.origin.clone(), size: self.size(), root: self.frontier.root() }
-    }
-
-    /// Whether it holds a record that is not about pruning. Pruning any other trail would never end.
-    pub fn has_news(&self) -> bool {
-        self.first < self.news_end
     }
 
     pub fn voters(&self) -> &Roll {
@@ -140,6 +147,26 @@ fn line_of(record: &Record) -> Bytes {
 impl Topic {
     pub fn trail(&self) -> &TrailState {
         &self.trail
+    }
+
+    /// `None` if nothing may be pruned.
+    pub fn trail_keeping(&self) -> Option<Keeping> {
+        let trail = &self.trail;
+        let is_kept = self.trimmed == 0
+            || trail.closed.is_some()
+            || trail.settings.flag(Settings::SIGNED_ACKS) == Some(true);
+        let (age, events_from) = match self.settings.trail_max_age {
+            Some(age) => (age, None),
+            None if is_kept => return None,
+            None => (LEAST_TRAIL_AGE, Some(self.first_seq())),
+        };
+        let not_before = trail.pruned_at.plus(age / PRUNINGS_PER_AGE);
+        // Pruning only the records of earlier prunings would never end.
+        (trail.first < trail.news_end && trail.proposed.is_none()).then_some(Keeping {
+            age,
+            events_from,
+            not_before,
+        })
     }
 
     /// The records made since the last call.

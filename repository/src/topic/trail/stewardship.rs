@@ -51,6 +51,7 @@ impl Topic {
     ) {
         let (origin, settings, rules) = (origin.clone(), Settings::of_topic(settings), self.rules);
         (self.trail.origin, self.trail.settings) = (origin.clone(), settings.clone());
+        self.trail.anchor.time = self.time;
         self.trail.voters = Roll { record: 0, signers: signers.to_vec() };
         self.record(actor, Fact::Founded { origin, parent: None, rules, settings, voters: voters(signers) });
     }
@@ -99,7 +100,7 @@ impl Topic {
         if before <= trail.first || before > trail.size() || trail.proposed.is_some() {
             return Err(outdated());
         }
-        trail.first = before;
+        (trail.first, trail.pruned_at) = (before, self.time);
         trail.rations.prune(rationed);
         let (origin, settings) = (trail.origin.clone(), trail.settings.clone());
         let voters = voters(&trail.voters.signers);

@@ -1,0 +1,84 @@
+//! The calls that read a topic's trail. A member answers each with one [`TrailReply`].
+//!
+//! They change nothing, and also serve a removed topic whose trail is kept. Records are known by
+//! their index, from 0. Asking for one that is pruned fails with `NotFound`.
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+use super::{Frontier, Hash, Included, Proof, SignedCheckpoint};
+use crate::{Name, Timestamp, codec};
+
+/// Each variant names its [`TrailReply`].
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum TrailCall {
+    /// Has the voters sign every record so far. `Head`.
+    Head,
+    /// `Page`.
+    Records(Selection),
+    /// More of a line that a page has cut, from this byte on. `Rest`.
+    Rest { index: u64, offset: u64 },
+    /// The first record that is kept from this time on, or the trail's size. `Index`.
+    Since { time: Timestamp },
+    /// The `stored` record of an event. `Index`.
+    Storing { seq: u64 },
+    /// A record's path in the tree of the first `size`. `Included`.
+    Inclusion { index: u64, size: u64 },
+    /// The path that shows that the tree of `size` records extends that of `old`. `Path`.
+    Consistency { old: u64, size: u64 },
+    /// That an event is stored and, if one is named, that a subscription has acknowledged it. With
+    /// `disclose`, the proof holds the event's batch if nothing else ties it to a payload. `Proof`.
+    Prove { seq: u64, subscription: Option<Name>, disclose: bool },
+}
+
+/// Which records to read.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Selection {
+    /// By default the oldest record that is kept.
+    pub from: Option<u64>,
+    /// The index after the last one. By default the trail's size now.
+    pub end: Option<u64>,
+    /// Only those about this subscription.
+    pub subscription: Option<Name>,
+    /// Of those, only the ones that name this event.
+    pub seq: Option<u64>,
+    /// Whether each `stored` record comes with the hashes of its events, where they are kept.
+    pub hashes: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum TrailReply {
+    Head(Head),
+    /// The selected records before `next`. There may be more as long as that is less than `end`.
+    Page {
+        entries: Vec<Entry>,
+        next: u64,
+        end: u64,
+    },
+    Rest(Bytes),
+    Index(u64),
+    Included(Included),
+    Path(Vec<Hash>),
+    Proof(#[serde(with = "codec::json")] Proof),
+}
+
+/// A trail as it stands.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Head {
+    /// Signed by at least a majority of the voters.
+    pub checkpoint: SignedCheckpoint,
+    /// The tree of the records that are pruned. Its size is the index of the oldest that is kept.
+    pub pruned: Frontier,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Entry {
+    pub index: u64,
+    /// Without a newline.
+    pub line: Bytes,
+    /// The length of the whole line. One that would not fit into a page is cut.
+    pub length: u64,
+    /// [`EventHashes`](super::EventHashes), end to end.
+    pub hashes: Bytes,
+}

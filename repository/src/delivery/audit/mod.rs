@@ -1,0 +1,77 @@
+//! The calls that read a topic's trail.
+
+mod prove;
+mod records;
+
+use restante_protocol::trail::call::{Head, TrailCall, TrailReply};
+use restante_protocol::trail::merkle::consistency_path;
+use restante_protocol::wire::Response;
+use restante_protocol::{Code, Failure};
+
+use super::Ending;
+use super::channel::Responses;
+use crate::bundle::{Certified, Member};
+use crate::limits::DELIVERY_BYTES;
+
+pub(super) async fn answer(member: &Member, call: &TrailCall, responses: &Responses) -> Ending {
+    // A reply may be large, so it is made only when the connection has room for it.
+    let slot = responses.reserve(DELIVERY_BYTES).await?;
+    slot.send(Response::Trail(Box::new(reply(member, call.clone()).await?)), DELIVERY_BYTES);
+    Ok(None)
+}
+
+async fn reply(member: &Member, call: TrailCall) -> Result<TrailReply, Failure> {
+    Ok(match call {
+        TrailCall::Head => {
+            let Certified { note, first, .. } = member.checkpoint().await?;
+            let pruned = member.read_trail(move |files| files.frontier(first)).await.map_err(overtaken)?;
+            TrailReply::Head(Head { checkpoint: note, pruned })
+        }
+        TrailCall::Records(selection) => records::page(member, selection).await?,
+        TrailCall::Rest { index, offset } => TrailReply::Rest(records::rest(member, index, offset).await?),
+        TrailCall::Since { time } => {
+            catch_up(member).await?;
+            let (first, size) = member.state(|topic| (topic.trail().first(), topic.trail().size()));
+            TrailReply::Index(
+                member.read_trail(move |files| files.first_since(time)).await?.clamp(first, size),
+            )
+        }
+        TrailCall::Storing { seq } => {
+            catch_up(member).await?;
+            TrailReply::Index(prove::storing(member, seq).await?.0)
+        }
+        TrailCall::Inclusion { index, size } => {
+            check(index < size, "a record's index must be less than the tree's size")?;
+            member.reach_trail(size).await?;
+            TrailReply::Included(prove::included(member, index, size).await?)
+        }
+        TrailCall::Consistency { old, size } => {
+            check(
+                (1..=size).contains(&old),
+                "the older tree must have a record, and no more than the newer",
+            )?;
+            member.reach_trail(size).await?;
+            let path =
+                member.read_trail(move |files| consistency_path(old, size, |l, p| files.subtree(l, p)));
+            TrailReply::Path(path.await?)
+        }
+        TrailCall::Prove { seq, subscription, disclose } => {
+            TrailReply::Proof(prove::proof(member, seq, subscription, disclose).await?)
+        }
+    })
+}
+
+/// The trail of a removed topic can be read without a quorum, once it is sealed.
+async fn catch_up(member: &Member) -> Result<(), Failure> {
+    let is_sealed = member.state(|topic| topic.trail().seal().is_some());
+    if is_sealed && !member.group().has_quorum() { Ok(()) } else { member.barrier().await }
+}
+
+fn check(holds: bool, rule: &str) -> Result<(), Failure> {
+    if holds { Ok(()) } else { Err(Code::Invalid.because(rule)) }
+}
+
+/// For a record that was kept when the call began. Trying again finds the trail as it is now.
+fn overtaken(failure: Failure) -> Failure {
+    if failure.code == Code::NotFound { Code::Unavailable.because(failure.message) } else { failure }
+}
