@@ -260,6 +260,10 @@ pub(crate) const MAX_LEASE: Duration = Duration::from_secs(16);
 pub(crate) const LEASE_FAILURE_TIME: Duration = Duration::from_secs(3);
 /// The pause between attempts to elect a leader.
 pub(crate) const CAMPAIGN_RETRY: Duration = Duration::from_millis(20);
+/// The most that is added to that pause while elections keep failing.
+pub(crate) const MAX_CAMPAIGN_DELAY: Duration = Duration::from_millis(400);
+/// Groups for which a repository seeks a leader at once. With more, their time-outs would pass in queues.
+pub(crate) const CONCURRENT_SEARCHES: usize = 64;
 /// How long a request waits for a leader. It outlasts noticing a silent one.
 pub(crate) const LEADER_SEARCH_TIME: Duration = Duration::from_millis(2500);
 /// How long a write waits to be committed before its outcome is called unknown.

@@ -49,6 +49,7 @@ impl Cluster {
             peers: peers.clone(),
             keys: node.keys.clone(),
             catch_up,
+            searches: tokio::sync::Semaphore::new(crate::limits::CONCURRENT_SEARCHES),
             stopping: stopping.clone(),
         });
         let directory = Directory::open(context, node.data.group(storage::Group::Catalog)).await?;

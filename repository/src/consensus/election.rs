@@ -22,7 +22,7 @@ use tokio::time::{Instant, sleep, timeout};
 use super::Group;
 use super::messages::{Answered, Envelope, Message};
 use crate::ids::MemberId;
-use crate::limits::{CAMPAIGN_RETRY, LEASE_FAILURE_TIME};
+use crate::limits::{CAMPAIGN_RETRY, LEASE_FAILURE_TIME, MAX_CAMPAIGN_DELAY};
 use crate::peer::Lane;
 
 pub(super) struct Search {
@@ -31,8 +31,28 @@ pub(super) struct Search {
     candidates: Mutex<Vec<MemberId>>,
     searching: tokio::sync::Mutex<()>,
     campaigning: tokio::sync::Mutex<()>,
-    /// The first and the last of the failures, since the last success, to renew the lease.
-    lease_failing: Mutex<Option<(Instant, Instant)>>,
+    /// Failures to renew the lease.
+    lease_failing: Streak,
+    /// Failures to find or elect a leader.
+    leaderless: Streak,
+}
+
+/// The first and the last of the failures since the last success.
+#[derive(Default)]
+struct Streak(Mutex<Option<(Instant, Instant)>>);
+
+impl Streak {
+    /// Adds a failure, and returns how long they have gone on. A pause of `gap` ends a streak.
+    fn extend(&self, gap: Duration) -> Duration {
+        let (now, mut streak) = (Instant::now(), self.0.lock());
+        let first = streak.filter(|(_, last)| now - *last < gap).map_or(now, |(first, _)| first);
+        *streak = Some((first, now));
+        now - first
+    }
+
+    fn end(&self) {
+        self.0.lock().take();
+    }
 }
 
 impl Search {
@@ -42,12 +62,16 @@ impl Search {
             candidates: Mutex::new(candidates),
             searching: tokio::sync::Mutex::default(),
             campaigning: tokio::sync::Mutex::default(),
-            lease_failing: Mutex::default(),
+            lease_failing: Streak::default(),
+            leaderless: Streak::default(),
         }
     }
 
     pub fn believe(&self, leader: Option<MemberId>) {
         *self.believed.lock() = leader;
+        if leader.is_some() {
+            self.leaderless.end();
+        }
     }
 
     pub fn doubt(&self, leader: MemberId) {
@@ -96,24 +120,37 @@ impl Group {
             if let Some(leader) = self.known_leader() {
                 return leader;
             }
-            let candidates = self.live_candidates();
-            let mut found = self.probe(&candidates).await;
-            for &candidate in &candidates {
-                if found.is_some() {
-                    break;
-                }
-                found = if candidate == self.me {
-                    self.campaign().await
-                } else {
-                    self.ask(candidate, Message::Campaign, self.patience()).await
-                };
-            }
-            match found.filter(|leader| self.is_up(*leader)) {
+            match self.try_candidates().await {
                 Some(leader) => self.search.believe(Some(leader)),
-                None if self.has_quorum() => sleep(CAMPAIGN_RETRY).await,
+                None if self.has_quorum() => sleep(self.election_step()).await,
                 None => drop(timeout(self.lease(), self.peers().changes().changed()).await),
             }
         }
+    }
+
+    /// One round of the search.
+    async fn try_candidates(&self) -> Option<MemberId> {
+        let _turn = self.context.searches.acquire().await;
+        let candidates = self.live_candidates();
+        let mut found = self.probe(&candidates).await;
+        for &candidate in &candidates {
+            if found.is_some() {
+                break;
+            }
+            found = if candidate == self.me {
+                self.campaign().await
+            } else {
+                self.ask(candidate, Message::Campaign, self.patience()).await
+            };
+        }
+        found.filter(|leader| self.is_up(*leader))
+    }
+
+    /// The time that one step of an election gets. It grows once they have failed for longer than
+    /// the last leader's lease explains, since on a busy machine haste only undoes them.
+    fn election_step(&self) -> Duration {
+        let failing_for = self.search.leaderless.extend(2 * self.patience());
+        CAMPAIGN_RETRY + (failing_for.saturating_sub(2 * self.lease()) / 8).min(MAX_CAMPAIGN_DELAY)
     }
 
     fn live_candidates(&self) -> Vec<MemberId> {
@@ -183,13 +220,17 @@ impl Group {
         }
         // Openraft drops this while the last leader's lease lasts, so it is tried again and again.
         self.raft().trigger().elect(true).await.ok()?;
-        let pre_vote_time = CAMPAIGN_RETRY + self.lease().saturating_sub(crate::limits::BASE_LEASE);
+        let step = self.election_step();
+        let pre_vote_time = step + self.lease().saturating_sub(crate::limits::BASE_LEASE);
         timeout(pre_vote_time, view.wait_for(|view| view.term != term_before || elected(view).is_some()))
             .await
             .ok()?
             .ok()?;
         // An election is under way, here or elsewhere. Starting another would only undo it.
-        let view = timeout(self.lease(), view.wait_for(|view| elected(view).is_some())).await.ok()?.ok()?;
+        let view = timeout(self.lease() + 4 * step, view.wait_for(|view| elected(view).is_some()))
+            .await
+            .ok()?
+            .ok()?;
         view.leader
     }
 
@@ -217,7 +258,7 @@ impl Group {
     pub(super) async fn confirm_leadership(self: &Arc<Self>) -> Option<u64> {
         match self.raft().get_read_linearizer(ReadPolicy::ReadIndex).await {
             Ok(linearizer) => {
-                self.search.lease_failing.lock().take();
+                self.search.lease_failing.end();
                 Some(linearizer.read_log_id().index())
             }
             Err(RaftError::APIError(LinearizableReadError::QuorumNotEnough(_))) if self.has_quorum() => {
@@ -230,17 +271,9 @@ impl Group {
 
     /// Answers that are always too late mean slow links or disks, not a lost majority.
     async fn lengthen_lease_if_too_short(self: &Arc<Self>) {
-        let (now, lease) = (Instant::now(), self.lease());
-        let failing_for = {
-            let mut failing = self.search.lease_failing.lock();
-            let first = failing
-                .filter(|(_, last)| now - *last < LEASE_FAILURE_TIME + lease)
-                .map_or(now, |(first, _)| first);
-            *failing = Some((first, now));
-            now - first
-        };
-        if failing_for > LEASE_FAILURE_TIME + lease {
-            self.search.lease_failing.lock().take();
+        let lease = self.lease();
+        if self.search.lease_failing.extend(LEASE_FAILURE_TIME + lease) > LEASE_FAILURE_TIME + lease {
+            self.search.lease_failing.end();
             tracing::info!(
                 "{} gets a longer lease: its voters answer more slowly than {lease:?}",
                 self.title

@@ -32,7 +32,7 @@ use openraft::async_runtime::WatchReceiver;
 use openraft::{ServerState, SnapshotPolicy};
 use parking_lot::{Mutex, RwLock};
 use restante_protocol::{Code, Failure};
-use tokio::sync::watch;
+use tokio::sync::{Semaphore, watch};
 use tokio::time::{Instant, timeout_at};
 use tokio_util::sync::CancellationToken;
 use uuid::Uuid;
@@ -57,6 +57,8 @@ pub(crate) struct Context {
     pub keys: Arc<Keys>,
     /// Limits what is sent to members that are catching up.
     pub catch_up: Pacer,
+    /// Turns at seeking a leader.
+    pub searches: Semaphore,
     /// Once cancelled, no member here seeks leadership.
     pub stopping: CancellationToken,
 }
