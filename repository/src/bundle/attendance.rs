@@ -1,9 +1,11 @@
 //! Keeps a member loaded while it has sessions, and tells them when it can no longer serve them.
 //!
-//! A member that is cut off would look like a quiet topic. So while events flow or a voter is down,
-//! it renews its barrier every few seconds, and a failure sends its sessions elsewhere.
+//! A member that is cut off would look like a quiet topic. So while events flow to readers or a
+//! voter is down, it renews its barrier every few seconds, and a failure sends its sessions
+//! elsewhere. A publisher needs no such check: its writes fail by themselves.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use restante_protocol::Failure;
 use tokio::sync::watch;
@@ -15,6 +17,7 @@ use crate::limits::BARRIER_RENEWAL;
 #[derive(Default)]
 pub(super) struct Sessions {
     count: watch::Sender<usize>,
+    readers: AtomicUsize,
     news: watch::Sender<Option<Loss>>,
 }
 
@@ -55,19 +58,27 @@ pub(crate) struct Attendance {
     member: Arc<Member>,
     news: watch::Receiver<Option<Loss>>,
     stale: bool,
+    reads: bool,
     lost: Option<Failure>,
 }
 
 impl Member {
-    /// A `stale` session goes on without a majority.
+    /// For a session that reads. A `stale` one goes on without a majority.
     pub fn attend(self: &Arc<Self>, stale: bool) -> Attendance {
+        let mut attendance = self.attend_to_write();
+        self.sessions.readers.fetch_add(1, Ordering::Relaxed);
+        (attendance.stale, attendance.reads) = (stale, true);
+        attendance
+    }
+
+    pub fn attend_to_write(self: &Arc<Self>) -> Attendance {
         self.sessions.count.send_if_modified(|count| {
             *count += 1;
             *count == 1
         });
         let mut news = self.sessions.news.subscribe();
         let lost = news.borrow_and_update().clone().filter(|loss| loss.closed).map(|loss| loss.failure);
-        Attendance { member: self.clone(), news, stale, lost }
+        Attendance { member: self.clone(), news, stale: false, reads: false, lost }
     }
 }
 
@@ -88,6 +99,7 @@ impl Attendance {
 impl Drop for Attendance {
     fn drop(&mut self) {
         self.member.touch();
+        self.member.sessions.readers.fetch_sub(self.reads.into(), Ordering::Relaxed);
         self.member.sessions.count.send_if_modified(|count| {
             *count -= 1;
             *count == 0
@@ -113,7 +125,8 @@ pub(super) async fn run(member: Arc<Member>) {
             () = renewal => {}
         }
         applied.mark_unchanged();
-        if member.sessions.any()
+        let has_readers = member.sessions.readers.load(Ordering::Relaxed) > 0;
+        if (has_readers || member.sessions.any() && !group.all_voters_up())
             && let Err(failure) = Box::pin(group.barrier()).await
         {
             member.sessions.tell(Loss { failure, closed: false });

@@ -25,4 +25,8 @@ impl Note {
     pub async fn save(&self, log: &crate::storage::Log) -> std::io::Result<()> {
         if Self::decode(&log.note()) == *self { Ok(()) } else { log.save_note(self.encode()).await }
     }
+
+    pub async fn save_soon(&self, log: &crate::storage::Log) -> std::io::Result<()> {
+        if Self::decode(&log.note()) == *self { Ok(()) } else { log.save_note_soon(self.encode()).await }
+    }
 }

@@ -87,7 +87,7 @@ impl Upkeep {
             }
             self.compaction.run(group, holdings).await?;
             member.index().trim(holdings.first_seq).await?;
-            note.save(group.replica().log()).await
+            note.save_soon(group.replica().log()).await
         };
         chores.await?;
         Ok(due.into_iter().chain(pruning).min())

@@ -42,7 +42,7 @@ pub(super) async fn run(
     };
     let presence =
         Presence::new(member, actor, Role::Publisher(key.clone()), open.claim.instance, opened.epoch);
-    let mut attendance = member.attend(false);
+    let mut attendance = member.attend_to_write();
     let mut session = Session {
         member,
         actor,

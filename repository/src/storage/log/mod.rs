@@ -47,6 +47,8 @@ struct Shared {
 struct State {
     vote: Option<Vote>,
     note: Bytes,
+    /// A note that waits for the next advance of the high-water mark.
+    next_note: Option<Bytes>,
     purged: Option<RecordId>,
     /// The last record or, with none, the purge point.
     last: Option<RecordId>,
@@ -90,6 +92,7 @@ impl Log {
         let state = Mutex::new(State {
             vote: saved.vote,
             note: saved.note,
+            next_note: None,
             purged: saved.purged,
             last,
             durable_end: after(last),
@@ -166,7 +169,24 @@ impl Log {
 
     pub async fn save_note(&self, note: Bytes) -> io::Result<()> {
         check_note(&note)?;
-        self.perform(|_| Job::Note(note)).await
+        self.perform(|state| {
+            state.next_note = None;
+            Job::Note(note)
+        })
+        .await
+    }
+
+    /// Saves a note within a second. If the high-water mark is about to advance, the two share a sync.
+    pub async fn save_note_soon(&self, note: Bytes) -> io::Result<()> {
+        check_note(&note)?;
+        {
+            let mut state = self.0.state.lock();
+            if state.timer == Timer::Due {
+                state.next_note = Some(note);
+                return Ok(());
+            }
+        }
+        self.save_note(note).await
     }
 
     /// Durably drops the records after `index`, or all. It never goes below the purge point.
@@ -286,6 +306,7 @@ async fn keep_mark(shared: Weak<Shared>) {
             let durable_end = state.durable_end;
             return state.cache.keep(durable_end..u64::MAX);
         }
-        log.enqueue(state, Job::Mark, Box::new(drop));
+        let job = state.next_note.take().map_or(Job::Mark, Job::Note);
+        log.enqueue(state, job, Box::new(drop));
     }
 }
