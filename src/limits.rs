@@ -34,3 +34,5 @@ pub const PREVIEW_BYTES: usize = 60;
 pub const HANDOVER_INTERVAL: Duration = Duration::from_millis(50);
 /// Bytes that are read of a key file. One with a certificate beside the key is far smaller.
 pub const MAX_KEY_FILE_BYTES: u64 = 64 * 1024;
+/// How often each of a repository's threads returns free memory to the system.
+pub const MEMORY_RETURN_INTERVAL: std::time::Duration = std::time::Duration::from_secs(5);

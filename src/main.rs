@@ -10,7 +10,9 @@ mod output;
 mod signals;
 mod values;
 
+use std::cell::Cell;
 use std::process::ExitCode;
+use std::time::Instant;
 
 use clap::Parser;
 
@@ -49,7 +51,9 @@ fn main() -> ExitCode {
 fn run(Arguments { command, global }: Arguments) -> Result {
     // The command runs on this thread and may block on a terminal. Connections live on the workers.
     let mut runtime = tokio::runtime::Builder::new_multi_thread();
-    if !command.runs_repositories() {
+    if command.runs_repositories() {
+        runtime.on_thread_park(return_free_memory);
+    } else {
         runtime.worker_threads(1);
     }
     let runtime = runtime.enable_all().build().cannot("start")?;
@@ -57,6 +61,15 @@ fn run(Arguments { command, global }: Arguments) -> Result {
     // A thread may be stuck reading stdin or writing stdout.
     runtime.shutdown_background();
     outcome
+}
+
+/// The allocator returns memory only while it is in use, so an idle repository would stay at its peak.
+fn return_free_memory() {
+    thread_local!(static LAST: Cell<Instant> = Cell::new(Instant::now()));
+    if LAST.get().elapsed() >= limits::MEMORY_RETURN_INTERVAL {
+        LAST.set(Instant::now());
+        mimalloc::collect(true);
+    }
 }
 
 #[cfg(test)]

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use crate::harness::Cluster;
 use crate::{connect, millis_since, new_topic, payload, publish_all, quantile};
 
-const KILLS: usize = 10;
+const KILLS: usize = 20;
 const FULL_LOAD: Duration = Duration::from_secs(20);
 
 pub async fn run() {

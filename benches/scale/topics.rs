@@ -29,8 +29,10 @@ pub async fn run() {
         most_memory(&mut cluster)
     );
 
-    let cpu = cpu_during(&mut cluster, sleep(IDLE)).await;
-    println!("  the next idle minute: {cpu:.1}% of a core in all, then {:.0} MB", most_memory(&mut cluster));
+    for minute in ["the first idle minute, in which they unload", "the second idle minute"] {
+        let cpu = cpu_during(&mut cluster, sleep(IDLE)).await;
+        println!("  {minute}: {cpu:.1}% of a core in all, then {:.0} MB", most_memory(&mut cluster));
+    }
 
     let trickles =
         join_all(topics.iter().zip(0..).map(|(topic, number)| trickle(topic, PERIOD * number / TOPICS)));
