@@ -83,6 +83,24 @@ impl Contexts {
         self.current().into_iter().chain(pinned).find(lists)
     }
 
+    /// Saves the context of a cluster that has just been secured, and makes it the current one. It
+    /// replaces one with the same pin and key, or the current one if that led to it while it was open.
+    pub fn adopt(&mut self, wanted: &Name, context: Context) -> Result<Name> {
+        let is_same = |(name, old): &(&Name, &Context)| {
+            let was_open = old.pin.is_none() && old.servers.iter().all(|it| context.servers.contains(it));
+            (old.pin, &old.key) == (context.pin, &context.key)
+                || (was_open && self.current.as_ref() == Some(name))
+        };
+        let same = self.contexts.iter().find(is_same).map(|(name, _)| name.clone());
+        let (mut name, mut number) = (same.clone().unwrap_or(wanted.clone()), 1);
+        while same.is_none() && self.contexts.contains_key(&name) {
+            number += 1;
+            name = Name::new(&format!("{wanted}-{number}"))?;
+        }
+        self.contexts.insert(name.clone(), context);
+        Ok(self.current.insert(name).clone())
+    }
+
     /// Moves every context from a cluster's earlier pin to its newer one.
     pub fn follow_pin(old: PublicKey, new: PublicKey) -> Result {
         let is_behind = |context: &Context| context.pin == Some(old);

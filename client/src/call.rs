@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use restante_protocol::call::{BundleChange, ClusterCall, Reply, TopicCall};
+use restante_protocol::call::{BundleChange, ClusterCall, Reply, SecurityCall, TopicCall};
 use restante_protocol::wire::{Request, Response};
 
 use crate::steering::{Purpose, Steering, Tries};
@@ -29,6 +29,10 @@ fn effect(request: &Request) -> Effect {
             C::LocateTrail { .. } | C::ListTrails { .. } => Effect::Reads,
             C::RemoveTrail { .. } | C::RemoveRepository { .. } | C::RemoveTopic { .. } => Effect::Removes,
             C::ChangeBundle { change: BundleChange::Remove { .. }, .. } => Effect::Removes,
+            C::Security(call) if call.is_public() => Effect::Reads,
+            C::Security(SecurityCall::Spread) => Effect::Reads,
+            C::Security(SecurityCall::Secure { .. } | SecurityCall::RotatePin) => Effect::Counts,
+            C::Found { .. } | C::Security(_) => Effect::Sets,
             C::Init | C::Drain { .. } | C::AddTopic { .. } | C::ChangeBundle { .. } => Effect::Sets,
         },
         Request::Topic(_, call) => match call {

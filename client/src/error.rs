@@ -45,6 +45,10 @@ impl Error {
         )
     }
 
+    pub(crate) fn needs_key() -> Self {
+        Self::new(ErrorKind::Invalid, "that needs a key: set one with `ConnectOptions::key`")
+    }
+
     /// Whether trying again, here or elsewhere, may help.
     pub(crate) fn is_transient(&self) -> bool {
         matches!(self.kind(), ErrorKind::Unavailable | ErrorKind::Unknown | ErrorKind::Storage)

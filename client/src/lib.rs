@@ -54,9 +54,9 @@ mod trail;
 pub use bytes::Bytes;
 pub use restante_protocol::{
     BundleInfo, CheckReport, Code as ErrorKind, Event, Failure, Filter, JoinToken, MemberInfo, Name, OnNak,
-    Position, PublicKey, PublisherInfo, Rate, RepositoryInfo, Role, SecretKey, SubscriptionInfo,
-    SubscriptionSetting, SubscriptionSettings, Timestamp, TopicInfo, TopicListing, TopicSetting,
-    TopicSettings,
+    Position, PublicKey, PublisherInfo, Rate, RepositoryInfo, RepositoryKey, Role, SecretKey,
+    SubscriptionInfo, SubscriptionSetting, SubscriptionSettings, Timestamp, TopicInfo, TopicListing,
+    TopicSetting, TopicSettings,
 };
 pub use uuid::Uuid;
 

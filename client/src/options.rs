@@ -5,9 +5,10 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use restante_protocol::call::ClusterCall;
+use restante_protocol::call::{ClusterCall, Reply};
 use tokio::io::{AsyncRead, AsyncWrite};
 
+use crate::call::extract;
 use crate::limits::DEFAULT_TIMEOUT;
 use crate::net::{BoxStream, Connector, Pool, Wanted, tcp};
 use crate::{Client, Error, ErrorKind, JoinToken, Name, PublicKey, RepositoryInfo, Result, SecretKey};
@@ -123,11 +124,34 @@ impl ConnectOptions {
     ///
     /// Only the first of `addresses` is asked, so that a retry cannot found a second cluster.
     pub async fn init(self, addresses: &str) -> Result<Vec<RepositoryInfo>> {
+        self.founder(addresses).await?.list_repositories(ClusterCall::Init).await
+    }
+
+    /// Founds a secured cluster, as [`ConnectOptions::init`] does an open one, and returns its pin.
+    ///
+    /// The repository must have been started with `token`. The [key](ConnectOptions::key) becomes
+    /// that of the first admin, the user `admin`. A repeat with the same key returns the pin again.
+    pub async fn init_secured(
+        mut self,
+        addresses: &str,
+        token: &JoinToken,
+        admin: &str,
+    ) -> Result<PublicKey> {
+        let admin = Name::new(admin)?;
+        self.key.as_ref().ok_or_else(Error::needs_key)?;
+        (self.pin, self.token) = (None, Some(token.clone()));
+        let reply = self.founder(addresses).await?.call(ClusterCall::Found { admin }).await?;
+        extract!(reply, Reply::Founded(voucher) => voucher)?.pin(&token.id()).ok_or_else(|| {
+            Error::new(ErrorKind::Protocol, "the repository does not have the join token: check the address")
+        })
+    }
+
+    async fn founder(self, addresses: &str) -> Result<Client> {
         let mut addresses = parse(addresses)?;
         addresses.truncate(1);
         let pool = Pool::new(self, None, addresses, Wanted::Founder);
         pool.first_contact().await?;
-        Client::new(pool).list_repositories(ClusterCall::Init).await
+        Ok(Client::new(pool))
     }
 }
 

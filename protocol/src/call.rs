@@ -11,8 +11,8 @@ use uuid::Uuid;
 use crate::limits::{MAX_PAGE_BYTES, MAX_PAGE_ROWS};
 use crate::wire::{Seqs, TopicRef};
 use crate::{
-    BundleInfo, CheckReport, Name, Position, PublisherInfo, RepositoryInfo, Role, SubscriptionInfo,
-    SubscriptionSetting, TopicInfo, TopicListing, TopicSetting,
+    BundleInfo, CheckReport, Name, Position, PublicKey, PublisherInfo, RepositoryInfo, RepositoryKey, Role,
+    SubscriptionInfo, SubscriptionSetting, TopicInfo, TopicListing, TopicSetting, Voucher,
 };
 
 /// A call that any repository answers, from the catalog. Each variant names its [`Reply`].
@@ -48,6 +48,36 @@ pub enum ClusterCall {
     ListTrails { after: Option<Uuid> },
     /// Deletes the trail of a removed topic. `Done`, also if the one with this id is already gone.
     RemoveTrail { topic: TopicRef },
+    /// `Init` for a secured cluster, after a `Hello` that proves the repository's join token. The
+    /// caller's key becomes that of the first admin. `Founded`.
+    Found { admin: Name },
+    /// About keys and join tokens.
+    Security(SecurityCall),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum SecurityCall {
+    /// Every key that a repository has had, oldest first, after the first `skip`. `Keys`.
+    ListKeys { skip: u64 },
+    /// The root that stock TLS clients need. `Certificate`.
+    Certificate,
+    /// `Done`.
+    AddToken { id: PublicKey, voucher: Voucher, lifetime: Duration, replaces: Option<Name> },
+    /// Replaces a repository's key, if it still is `old`. `Key`, with the new one.
+    RotateKey { repository: Name, old: PublicKey },
+    /// Secures an open cluster, with this first admin. `Key`, with the pin. The connection then ends.
+    Secure { admin: Name, key: PublicKey },
+    /// `Key`, with the new pin.
+    RotatePin,
+    /// `Done` once every repository has saved the newest pin and its secret.
+    Spread,
+}
+
+impl SecurityCall {
+    /// Whether it only reads public keys, so that any user may make it. The rest is for admins.
+    pub fn is_public(&self) -> bool {
+        matches!(self, Self::ListKeys { .. } | Self::Certificate)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -117,6 +147,10 @@ pub enum Reply {
     Publishers(Vec<PublisherInfo>),
     Subscription { info: Box<SubscriptionInfo>, created: bool },
     Subscriptions(Vec<SubscriptionInfo>),
+    Founded(Voucher),
+    Keys(Vec<RepositoryKey>),
+    Key(PublicKey),
+    Certificate(Vec<u8>),
 }
 
 /// Where a topic is, as far as one repository knows.

@@ -77,6 +77,11 @@ pub fn decode<T: DeserializeOwned>(buffer: &mut BytesMut) -> Result<Option<T>, F
         .map_err(|error| Code::Protocol.because(format!("a frame is garbled: {error}")))
 }
 
+/// The size that the first frame of `buffer` claims, with its header.
+pub fn next_length(buffer: &[u8]) -> Option<usize> {
+    Some(HEADER_BYTES.saturating_add(u32::from_le_bytes(*buffer.first_chunk()?) as usize))
+}
+
 fn take_body(buffer: &mut BytesMut) -> Result<Option<Bytes>, Failure> {
     const LEAST_READ_BYTES: usize = 4096;
     let Some(mut header) = buffer.get(..HEADER_BYTES) else {

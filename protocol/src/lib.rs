@@ -39,8 +39,8 @@ pub use failure::{Code, Failure};
 pub use key::{PublicKey, SecretKey, Signature};
 pub use name::Name;
 pub use report::{
-    BundleInfo, CheckReport, MemberInfo, PublisherInfo, RepositoryInfo, Role, SubscriptionInfo, TopicInfo,
-    TopicListing,
+    BundleInfo, CheckReport, MemberInfo, PublisherInfo, RepositoryInfo, RepositoryKey, Role,
+    SubscriptionInfo, TopicInfo, TopicListing,
 };
 pub use settings::{
     OnNak, Position, Rate, SubscriptionSetting, SubscriptionSettings, TopicSetting, TopicSettings,

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use crate::{Name, SubscriptionSettings, Timestamp, TopicSettings};
+use crate::{Name, PublicKey, SubscriptionSettings, Timestamp, TopicSettings};
 
 /// A member's part in its bundle.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -42,6 +42,31 @@ pub struct RepositoryInfo {
     pub catalog_voter: bool,
     /// The topics that it holds a copy of, including those still leaving.
     pub topics: u64,
+}
+
+/// A key that a repository has, or has had. `Display` gives it as a signed-note verifier key.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct RepositoryKey {
+    /// The repository.
+    pub name: Name,
+    /// The key.
+    pub key: PublicKey,
+    /// Whether it was rotated, or its repository removed or replaced.
+    pub retired: bool,
+}
+
+impl RepositoryKey {
+    #[doc(hidden)]
+    pub fn new(name: Name, key: PublicKey, retired: bool) -> Self {
+        Self { name, key, retired }
+    }
+}
+
+impl std::fmt::Display for RepositoryKey {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        crate::trail::VerifierKey { name: self.name.clone(), key: self.key }.fmt(f)
+    }
 }
 
 /// A topic's entry in the catalog. Listing topics wakes none of them.

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use restante_protocol::Name;
+use restante_protocol::{JoinToken, Name};
 
 use crate::limits::{DEFAULT_CATCH_UP_RATE, DEFAULT_SEGMENT_BYTES};
 
@@ -25,6 +25,12 @@ pub struct Config {
     pub join: Vec<String>,
     /// Allows an address other than loopback, although anyone who can connect is an admin.
     pub insecure: bool,
+    /// Takes only TLS, and belongs only to a secured cluster. A secured cluster stays so without it.
+    pub secure: bool,
+    /// What it enters a secured cluster with. It implies `secure`.
+    pub join_token: Option<JoinToken>,
+    /// PEM files with a certificate chain and its key, for clients that are not Restante's own.
+    pub tls_files: Option<(PathBuf, PathBuf)>,
     /// The failure domain that bundles are spread over.
     pub zone: Option<Name>,
     /// Whether it is never given a voter.
@@ -36,6 +42,10 @@ pub struct Config {
 }
 
 impl Config {
+    pub(crate) fn is_secure(&self) -> bool {
+        self.secure || self.join_token.is_some()
+    }
+
     /// A repository on `127.0.0.1:7400` that founds its own cluster if `data` is empty.
     pub fn new(data: impl Into<PathBuf>) -> Self {
         Self {
@@ -46,6 +56,9 @@ impl Config {
             advertise_client: None,
             join: Vec::new(),
             insecure: false,
+            secure: false,
+            join_token: None,
+            tls_files: None,
             zone: None,
             replay_only: false,
             catch_up_rate: DEFAULT_CATCH_UP_RATE,

@@ -168,15 +168,32 @@ pub(crate) const LATE_SIGNATURE_WAIT: Duration = Duration::from_millis(500);
 /// How long the removal of a topic waits for its trail to record it. That follows later otherwise.
 pub(crate) const SEAL_WAIT: Duration = Duration::from_secs(5);
 
+// Keys and join tokens
+
+/// Secret keys that a repository keeps. A sleeping topic may still know it by an earlier one.
+pub(crate) const MAX_OWN_KEYS: usize = 1024;
+/// Rotations of a peer's key that a repository may have missed, and still recognise that peer.
+pub(crate) const MAX_SUCCESSIONS: usize = 8;
+/// Join tokens that have not expired.
+pub(crate) const MAX_JOIN_TOKENS: usize = 1000;
+/// How long after `cluster init` the founding token admits repositories.
+pub(crate) const FOUNDING_TOKEN_LIFETIME: Duration = Duration::from_secs(60 * 60);
+/// Connections whose key is no user's.
+pub(crate) const MAX_STRANGERS: usize = 256;
+/// How long such a connection lasts: enough to accept an invitation while a leader is elected.
+pub(crate) const STRANGER_TIME: Duration = Duration::from_secs(15);
+/// How much such a connection may send.
+pub(crate) const STRANGER_BYTES: usize = 32 * KIB;
+
 // Gateway
 
 /// Connections of clients and of relays. An idle one takes some tens of kilobytes.
 pub(crate) const MAX_CONNECTIONS: u64 = 200_000;
 /// Descriptors, up to half of all, that are left for files, links and handshakes.
 pub(crate) const RESERVED_DESCRIPTORS: u64 = 2048;
-/// Connections that have not greeted yet. More wait in the listener's backlog.
+/// Connections that have not greeted yet, or are no link yet. More wait in the listener's backlog.
 pub(crate) const MAX_HANDSHAKES: usize = 256;
-/// How long a caller has for its greeting, and again for its `Hello`.
+/// How long a caller has for TLS and its greeting, and again for its `Hello`.
 pub(crate) const HANDSHAKE_TIME: std::time::Duration = std::time::Duration::from_secs(5);
 /// The wait after a failed accept, whose cause rarely passes at once.
 pub(crate) const ACCEPT_PAUSE: std::time::Duration = std::time::Duration::from_millis(100);

@@ -1,8 +1,11 @@
 //! A running repository: its data directory, its listener, and its part in the cluster.
 
+use std::collections::BTreeSet;
 use std::net::SocketAddr;
+use std::path::PathBuf;
 use std::sync::Arc;
 
+use restante_protocol::tls::Identity;
 use restante_protocol::{Name, PublicKey};
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
@@ -14,8 +17,8 @@ use crate::host::Host;
 use crate::index::Indexes;
 use crate::limits::MIN_SEGMENT_BYTES;
 use crate::peer::handshake::Profile;
-use crate::storage::{DataDir, Disk, SystemDisk};
-use crate::trust::Keys;
+use crate::storage::{DataDir, Disk, SystemDisk, read_whole};
+use crate::trust::{Keys, Policy, Trust};
 
 /// Why a repository cannot start or go on. The text names the cause and the next step.
 #[derive(Debug, thiserror::Error)]
@@ -47,6 +50,10 @@ impl Repository {
                 "a segment needs at least {MIN_SEGMENT_BYTES} bytes, and the catch-up rate must be above zero"
             )));
         }
+        if config.secure && config.insecure {
+            return Err(StartError("--secure and --insecure contradict each other; pass one".into()));
+        }
+        let certificate = config.tls_files.as_ref().map(|files| certificate(&*disk, files)).transpose()?;
         // A host name is checked once it is bound.
         config.listen.parse().map_or(Ok(()), |address| check_exposure(&config, address))?;
         let path = config.data.clone();
@@ -75,10 +82,20 @@ impl Repository {
                 "it belongs to repository {name}, not {given}"
             ))));
         }
+        if config.secure && config.join_token.is_none() && identity.get().cluster.is_none() {
+            return Err(StartError(
+                "with --secure, a new repository needs --join-token: `restante cluster token --new` makes \
+                 one for a new cluster, and `restante cluster token` for an existing one"
+                    .into(),
+            ));
+        }
+        let (secure, token) = (config.is_secure(), config.join_token.clone());
+        let policy = Policy { secure, token, hosts: hosts(&profile, address), certificate };
+        let trust = Trust::open(&data, keys, policy).await.map_err(unusable)?;
         let indexes = Indexes::open(&data).await.map_err(unusable)?;
 
-        let founds = config.join.is_empty() && address.ip().is_loopback();
-        let node = Node::new(host, config, profile, data, indexes, identity, keys);
+        let founds = config.join.is_empty() && address.ip().is_loopback() && !secure;
+        let node = Node::new(host, config, profile, data, indexes, identity, trust);
         let stop = CancellationToken::new();
         let has_cluster = match node.resume_or_found(founds).await {
             Ok(has_cluster) => has_cluster,
@@ -105,6 +122,11 @@ impl Repository {
         self.address
     }
 
+    /// The pin of its cluster, if that is secured.
+    pub fn pin(&self) -> Option<PublicKey> {
+        self.node.trust().pin()
+    }
+
     /// Waits until it belongs to a cluster.
     pub async fn joined(&self) {
         self.node.joined().await;
@@ -125,12 +147,34 @@ impl Repository {
 }
 
 fn check_exposure(config: &Config, bound: SocketAddr) -> Result<(), StartError> {
-    if !bound.ip().is_loopback() && !config.insecure {
+    if !bound.ip().is_loopback() && !config.insecure && !config.is_secure() {
         return Err(StartError(format!(
-            "{bound} is not a loopback address, and anyone who can connect is an admin; pass --insecure to accept that"
+            "{bound} is not a loopback address: pass --secure, or --insecure to accept that anyone who can connect is an admin"
         )));
     }
     Ok(())
+}
+
+fn certificate(disk: &dyn Disk, (chain, key): &(PathBuf, PathBuf)) -> Result<Identity, StartError> {
+    let read = |file: &PathBuf| {
+        read_whole(disk, file).map_err(|error| StartError(format!("cannot read {}: {error}", file.display())))
+    };
+    if disk.is_exposed(key) {
+        tracing::warn!("others can read {key:?}, which holds a secret key; `chmod 600` it");
+    }
+    Identity::from_pem(&read(chain)?, &read(key)?).map_err(|failure| {
+        let (chain, key) = (chain.display(), key.display());
+        StartError(format!("cannot use --tls-cert {chain} with --tls-key {key}: {failure}"))
+    })
+}
+
+/// The names by which stock clients may call this repository.
+fn hosts(profile: &Profile, bound: SocketAddr) -> Vec<String> {
+    let advertised = [&profile.client_address, &profile.address].map(|address| address.rsplit_once(':'));
+    let advertised = advertised.into_iter().flatten().map(|(host, _)| host.trim_matches(['[', ']']));
+    let is_local = bound.ip().is_loopback() || bound.ip().is_unspecified();
+    let local = ["localhost", "127.0.0.1", "::1"].into_iter().filter(|_| is_local);
+    BTreeSet::from_iter(advertised.chain(local)).into_iter().map(String::from).collect()
 }
 
 fn profile(config: &Config, bound: SocketAddr, key: PublicKey) -> Result<Profile, StartError> {

@@ -6,6 +6,7 @@ use restante_client::Client;
 use restante_protocol::{Name, RepositoryInfo};
 
 use super::bundle::unsettled;
+use super::security::{self, Founder};
 use super::waiting::while_advancing;
 use crate::error::Result;
 use crate::global::Global;
@@ -17,7 +18,15 @@ pub enum Command {
     #[command(visible_alias = "list")]
     Ls,
     /// Found a cluster on a repository that is waiting for one
-    Init,
+    Init {
+        /// The token that the repositories were started with; your key becomes the first admin
+        #[arg(long, env = "RESTANTE_JOIN_TOKEN", hide_env_values = true, value_name = "TOKEN")]
+        join_token: Option<String>,
+        #[command(flatten)]
+        founder: Founder,
+    },
+    #[command(flatten)]
+    Security(security::Command),
     /// Exit 0 if the catalog and every bundle are at full strength
     Check {
         /// Exit 0 if this repository can be stopped now
@@ -42,7 +51,12 @@ pub async fn run(command: Command, global: &Global) -> Result {
         Command::Ls => {
             print_table(global.json, global.connect().await?.repositories().await?.iter().map(row))
         }
-        Command::Init => {
+        Command::Security(command) => security::run(command, global).await,
+        Command::Init { join_token: Some(token), founder } if !token.is_empty() => {
+            let client = security::init(global, &token, &founder).await?;
+            print_table(global.json, client.repositories().await?.iter().map(row))
+        }
+        Command::Init { .. } => {
             let repositories = global.options()?.init(&global.servers()?.join(",")).await?;
             status("founded the cluster");
             print_table(global.json, repositories.iter().map(row))

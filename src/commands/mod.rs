@@ -12,6 +12,7 @@ mod ping;
 mod publish;
 mod publisher;
 mod replay;
+mod security;
 mod serve;
 mod settle;
 mod subscribe;

@@ -8,6 +8,7 @@ mod out_file;
 mod promises;
 mod protocol;
 mod publishing;
+mod securing;
 mod serving;
 mod subscribing;
 mod subscriptions;

@@ -1,6 +1,7 @@
 //! Administration: each call of the protocol as a method.
 
 mod cluster;
+mod security;
 mod subscription;
 mod topic;
 

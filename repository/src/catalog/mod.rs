@@ -9,6 +9,7 @@ mod bundle;
 pub(crate) mod changes;
 pub(crate) mod placement;
 mod queries;
+mod security;
 #[cfg(test)]
 mod tests;
 mod users;
@@ -22,6 +23,8 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 pub(crate) use self::bundle::{Bundle, Wish, majority};
+use self::security::Security;
+pub(crate) use self::security::{Admits, Charter, SecurityChange, Token};
 pub(crate) use self::users::{User, UserChange, Users};
 use crate::ids::{MemberId, RepositoryId};
 use crate::limits::{MAX_REPOSITORIES, MAX_TOPICS};
@@ -121,6 +124,7 @@ pub(crate) enum Command {
         id: Uuid,
     },
     User(UserChange),
+    Security(Box<SecurityChange>),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -143,12 +147,15 @@ pub(crate) struct Catalog {
     /// Tombstones: the serials of members that have left their bundle, or whose topic was removed.
     retired: RangeSet<u32>,
     users: Users,
+    security: Security,
 }
 
 impl Catalog {
     /// Applies a command, and adds the groups that it changed to `changed`.
     pub fn apply(&mut self, command: Command, changed: &mut BTreeSet<Uuid>) -> Outcome {
         let outcome = match command {
+            Command::Security(change) => self.change_security(*change, changed),
+            Command::Join { .. } if self.is_secured() => None,
             Command::Join { incarnation, profile, replaces } => {
                 self.join(incarnation, profile, replaces, changed)
             }
@@ -187,6 +194,7 @@ impl Catalog {
                 self.replace_member(group, member, member.repository())
             }
         };
+        self.update_roster();
         outcome.unwrap_or(Outcome::Outdated)
     }
 

@@ -12,6 +12,8 @@ use crate::limits::ADMIN_WAIT;
 impl Cluster {
     pub(super) async fn call(&self, call: ClusterCall) -> Result<Reply, Failure> {
         match call {
+            ClusterCall::Found { .. } => Err(Code::Exists.because("the cluster has been founded already")),
+            ClusterCall::Security(call) => self.call_security(call).await,
             ClusterCall::Init | ClusterCall::ListRepositories => {
                 self.directory.refresh().await;
                 let mut list: Vec<_> = self.read(|catalog| {

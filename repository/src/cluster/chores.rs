@@ -20,6 +20,8 @@ impl Cluster {
         self.peers.dial_seeds(&node.config.join);
         group.spawn(self.clone().keep_addresses());
         group.spawn(self.clone().describe_self(node.profile.clone()));
+        group.spawn(self.clone().follow_roster());
+        group.spawn(self.clone().share_roster());
         group.spawn(self.clone().plan());
         group.spawn(self.clone().compare_positions());
         group.spawn(self.clone().wake_when_due());
@@ -53,22 +55,19 @@ impl Cluster {
         }
     }
 
-    /// Tells the catalog if this start has another address, zone or release than the last.
-    async fn describe_self(self: Arc<Self>, profile: Profile) {
-        let repository = self.peers.me();
+    /// Tells the catalog of each new key, and if this start has another address, zone or release.
+    async fn describe_self(self: Arc<Self>, mut profile: Profile) {
+        let (repository, keys) = (self.peers.me(), self.trust.keys());
         loop {
+            profile.key = keys.current().public();
             if self.directory.barrier().await.is_ok() {
                 let is_known = self.read(|catalog| {
                     catalog.repository(repository).is_some_and(|entry| entry.profile == profile)
                 });
-                if is_known
-                    || self
-                        .directory
-                        .propose(Command::Describe { repository, profile: profile.clone() })
-                        .await
-                        .is_ok()
-                {
-                    return;
+                let describe = Command::Describe { repository, profile: profile.clone() };
+                if is_known || self.directory.propose(describe).await.is_ok() {
+                    keys.until_replaced(profile.key).await;
+                    continue;
                 }
             }
             sleep(RECONCILE_INTERVAL).await;

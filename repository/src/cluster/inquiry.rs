@@ -5,18 +5,19 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
-use restante_protocol::{Code, Failure, codec};
+use restante_protocol::{Code, Failure, PublicKey, codec};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::time::timeout;
 
 use super::Cluster;
-use crate::bundle::{Digest, Key, SignRequest, Status};
+use crate::bundle::{Digest, Key, SignRequest, Status, storage_failure};
 use crate::catalog::CATALOG;
 use crate::consensus::{Envelope, Reply};
 use crate::ids::RepositoryId;
 use crate::limits::INQUIRY_TIME;
 use crate::peer::{Lane, Responder, Service};
+use crate::trust::Knowledge;
 
 /// Each is answered by a `Result<_, Failure>`.
 #[derive(Debug, Serialize, Deserialize)]
@@ -24,6 +25,8 @@ enum Inquiry {
     Status { key: Key, with_fingerprint: bool },
     Digest { key: Key, seqs: Range<u64> },
     Positions,
+    Learn(Knowledge),
+    Rotate { old: PublicKey },
 }
 
 impl Responder for Cluster {
@@ -74,6 +77,13 @@ impl Cluster {
             Inquiry::Digest { key, seqs } => {
                 codec::encode(&async { self.shelf.get(key).await?.digest(seqs).await }.await)
             }
+            Inquiry::Learn(news) => {
+                let saved = self.trust.learn(news).await.map_err(storage_failure);
+                codec::encode(&saved.map(|()| self.trust.cluster_key().is_some()))
+            }
+            Inquiry::Rotate { old } => {
+                codec::encode(&self.trust.rotate(old, self.host.secret()).await.map_err(storage_failure))
+            }
             Inquiry::Positions => codec::encode(&Ok::<_, Failure>(self.shelf.positions())),
         };
         encoded.into()
@@ -99,6 +109,22 @@ impl Cluster {
 
     pub(super) async fn digest(&self, key: Key, seqs: Range<u64>) -> Result<Digest, Failure> {
         self.inquire(key.member.repository(), Inquiry::Digest { key, seqs }).await
+    }
+
+    /// Has a repository save our roster and cluster keys, and says whether it holds the newest key.
+    pub(super) async fn tell(&self, repository: RepositoryId) -> Result<bool, Failure> {
+        let news = self.trust.to_share();
+        // The secrets must not take a link that this very roster rules out.
+        self.peers.end_unbelieved();
+        self.inquire(repository, Inquiry::Learn(news)).await
+    }
+
+    pub(super) async fn ask_to_rotate(
+        &self,
+        repository: RepositoryId,
+        old: PublicKey,
+    ) -> Result<(), Failure> {
+        self.inquire(repository, Inquiry::Rotate { old }).await
     }
 
     /// How far each working member on a repository has applied its log. It wakes none of them.

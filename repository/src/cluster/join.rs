@@ -9,20 +9,22 @@ use std::sync::Arc;
 use futures_util::StreamExt;
 use futures_util::future::join_all;
 use futures_util::stream::FuturesUnordered;
-use restante_protocol::{Code, Failure, codec};
+use restante_protocol::{Code, Failure, Name, PublicKey, SecretKey, Voucher, codec};
 use tokio::time::{Instant, sleep, timeout};
 use uuid::Uuid;
 
 use super::{Cluster, Node};
 use crate::bundle::storage_failure;
-use crate::catalog::{CATALOG, Command, Outcome};
+use crate::catalog::{Admits, CATALOG, Charter, Command, SecurityChange, Token};
 use crate::consensus;
 use crate::ids::{MemberId, RepositoryId};
 use crate::limits::{
-    ADMIN_WAIT, BRIEF_BARRIER, JOIN_RETRY, LINK_SILENCE, MAX_ADDRESS_BYTES, MAX_REDIAL, PEER_HANDSHAKE_TIME,
+    ADMIN_WAIT, BRIEF_BARRIER, FOUNDING_TOKEN_LIFETIME, JOIN_RETRY, LINK_SILENCE, MAX_REDIAL,
+    PEER_HANDSHAKE_TIME,
 };
-use crate::peer::handshake::{Profile, Question, Verdict, ask};
+use crate::peer::handshake::{Question, Verdict, ask};
 use crate::storage::{Founding, Group};
+use crate::trust::{Caller, Knowledge};
 
 const FOUNDER: RepositoryId = RepositoryId(1);
 
@@ -32,9 +34,15 @@ impl Node {
     pub async fn resume_or_found(&self, founds: bool) -> io::Result<bool> {
         match self.identity.get().cluster {
             Some((id, me)) => self.cluster.send_replace(Some(Cluster::start(self, id, me).await?)),
-            None if founds => return self.found().await.map(|()| true),
+            None if founds => return self.found(None).await.map(|()| true),
             None => return Ok(false),
         };
+        if self.config.is_secure() && self.trust.pin().is_none() {
+            return Err(io::Error::other(
+                "it belongs to an open cluster; start it without --secure and --join-token, and run \
+                 `restante cluster secure`",
+            ));
+        }
         self.check_cluster().await.map(|()| true)
     }
 
@@ -59,7 +67,7 @@ impl Node {
     async fn survey(&self) -> Vec<(&String, Option<Uuid>)> {
         let which = |address| async move {
             let address: &String = address;
-            match ask(&self.host, address, &Question::WhichCluster).await {
+            match ask(&self.host, &self.trust, address, &Question::WhichCluster).await {
                 Ok((Verdict::Cluster(cluster), _)) => Some((address, cluster)),
                 _ => None,
             }
@@ -74,18 +82,39 @@ impl Node {
             .filter(|address| **address != self.profile.address && **address != self.config.listen)
     }
 
-    async fn found(&self) -> io::Result<()> {
+    /// With `admin`, the cluster is a secured one.
+    async fn found(&self, admin: Option<(Name, PublicKey)>) -> io::Result<()> {
         let (incarnation, profile) = (self.identity.get().incarnation, self.profile.clone());
         if profile.replay_only {
             return Err(io::Error::other("a replay-only repository cannot found a cluster: it needs --join"));
         }
-        let join = codec::encode(&Command::Join { incarnation, profile, replaces: None });
+        let (first, known) = match admin.zip(self.trust.token()) {
+            None => (Command::Join { incarnation, profile, replaces: None }, Knowledge::default()),
+            Some(((admin, admin_key), secret)) => {
+                let key = SecretKey::from_seed(&self.host.secret());
+                let (pin, expires) = (key.public(), self.host.clock.now().plus(FOUNDING_TOKEN_LIFETIME));
+                let token = Token { voucher: secret.vouch(pin), expires, admits: Admits::Founders };
+                let charter = Charter { pin, admin, admin_key };
+                let mut known = Knowledge::of_cluster_key(&key);
+                known.roster.pins.push(pin);
+                let found = SecurityChange::Found { incarnation, profile, charter, id: secret.id(), token };
+                (Command::Security(Box::new(found)), known)
+            }
+        };
+        let join = codec::encode(&first);
         let founding =
             consensus::founding([MemberId::of_catalog(FOUNDER)].into(), Default::default(), join.into());
-        self.enter(self.host.new_uuid(), FOUNDER, founding).await
+        self.enter(self.host.new_uuid(), FOUNDER, founding, known).await
     }
 
-    async fn enter(&self, id: Uuid, me: RepositoryId, founding: Founding) -> io::Result<()> {
+    async fn enter(
+        &self,
+        id: Uuid,
+        me: RepositoryId,
+        founding: Founding,
+        known: Knowledge,
+    ) -> io::Result<()> {
+        self.trust.start_over(known).await?;
         // A directory from an attempt that crashed has never run: the identity is written first.
         self.data.remove_group(Group::Catalog).await?;
         self.data.create_group(Group::Catalog, founding).await?;
@@ -94,8 +123,23 @@ impl Node {
         Ok(())
     }
 
+    /// Founds a secured cluster, unless the same caller has done so before and missed the answer.
+    pub async fn init_secured(self: &Arc<Self>, caller: Caller, admin: Name) -> Result<Voucher, Failure> {
+        let (Caller::Founder(key), Some(token)) = (caller, self.trust.token()) else {
+            return Err(needs_token());
+        };
+        let founded = self.init(Some((admin, key))).await;
+        if founded.is_err()
+            && let Ok(cluster) = self.cluster()
+        {
+            cluster.directory.refresh().await;
+        }
+        founded.or_else(|failure| if self.has_user_with(&key) { Ok(()) } else { Err(failure) })?;
+        self.trust.pin().map(|pin| token.vouch(pin)).ok_or_else(super::security::no_cluster_key)
+    }
+
     /// Founds a cluster on an admin's word, and gives the waiting repositories time to join it.
-    pub(super) async fn init(self: &Arc<Self>) -> Result<(), Failure> {
+    pub(super) async fn init(self: &Arc<Self>, admin: Option<(Name, PublicKey)>) -> Result<(), Failure> {
         let node = self.clone();
         // In a task of its own, so that a client that hangs up cannot leave it half founded.
         let founding = tokio::spawn(async move {
@@ -104,13 +148,16 @@ impl Node {
                 return Err(Code::Exists
                     .because(format!("repository {} already belongs to a cluster", node.profile.name)));
             }
+            if node.trust.is_secured() && admin.is_none() {
+                return Err(needs_token());
+            }
             let answers = node.survey().await;
             if let Some((address, _)) = answers.iter().find(|(_, cluster)| cluster.is_some()) {
                 return Err(Code::Exists.because(format!(
                     "{address} already belongs to a cluster, which this repository will join once that has a quorum"
                 )));
             }
-            node.found().await.map_err(storage_failure).map(|()| answers.len() + 1)
+            node.found(admin).await.map_err(storage_failure).map(|()| answers.len() + 1)
         });
         let expected = founding.await.unwrap_or_else(|_| Err(super::stopping()))?;
         let is_complete = |catalog: &crate::catalog::Catalog| {
@@ -144,13 +191,22 @@ impl Node {
         }
     }
 
+    /// What an admission teaches, if it is from the cluster that the join token was made for.
+    fn recognise(&self, secured: Option<(Voucher, Knowledge)>) -> Option<Knowledge> {
+        if !self.trust.is_secured() {
+            return Some(Knowledge::default());
+        }
+        let (voucher, known) = secured?;
+        known.secret_of(&voucher.pin(&self.trust.token()?.id())?).map(|_| known)
+    }
+
     async fn try_joining(&self) -> Result<(), Failure> {
         let mut why_not = Code::Unavailable
             .because("no address to join belongs to a cluster; `restante cluster init` founds one");
         let which = |address| async move {
             let address: &String = address;
             matches!(
-                ask(&self.host, address, &Question::WhichCluster).await,
+                ask(&self.host, &self.trust, address, &Question::WhichCluster).await,
                 Ok((Verdict::Cluster(Some(_)), _))
             )
             .then_some(address)
@@ -164,10 +220,16 @@ impl Node {
                 return Ok(());
             }
             let join = Question::Join { incarnation: identity.incarnation, profile: self.profile.clone() };
-            match ask(&self.host, address, &join).await {
-                Ok((Verdict::Joined { cluster, repository }, _)) => {
+            match ask(&self.host, &self.trust, address, &join).await {
+                Ok((Verdict::Joined { cluster, repository, secured }, _)) => {
+                    let Some(known) = self.recognise(secured) else {
+                        why_not = Code::Unavailable.because(format!(
+                            "{address} has not shown that the join token is for its cluster"
+                        ));
+                        continue;
+                    };
                     return self
-                        .enter(cluster, repository, Founding::default())
+                        .enter(cluster, repository, Founding::default(), known)
                         .await
                         .map_err(storage_failure);
                 }
@@ -179,30 +241,6 @@ impl Node {
     }
 }
 
-impl Cluster {
-    /// Adds a repository. If one of its name is down, the newcomer is that one with a new disk.
-    pub(super) async fn admit(&self, incarnation: Uuid, profile: Profile) -> Result<RepositoryId, Failure> {
-        if [&profile.address, &profile.client_address, &profile.version]
-            .iter()
-            .any(|text| text.len() > MAX_ADDRESS_BYTES)
-        {
-            return Err(Code::OverLimit.because(format!("an address has at most {MAX_ADDRESS_BYTES} bytes")));
-        }
-        let outcome = self.directory.change(|catalog| {
-            let namesake = catalog.repository_named(&profile.name).ok();
-            let replaces = namesake
-                .filter(|id| catalog.repository(*id).is_some_and(|entry| entry.incarnation != incarnation));
-            if replaces.is_some_and(|id| self.peers.is_up(id)) {
-                return Err(Code::Exists.because(format!(
-                    "a repository named {} is already running; choose another --name",
-                    profile.name
-                )));
-            }
-            Ok(Command::Join { incarnation, profile: profile.clone(), replaces })
-        });
-        match outcome.await? {
-            Outcome::Joined(id) => Ok(id),
-            outcome => Err(Code::Unknown.because(format!("the catalog answered {outcome:?}"))),
-        }
-    }
+fn needs_token() -> Failure {
+    Code::Denied.because("founding a secured cluster needs the --join-token that its repositories have")
 }

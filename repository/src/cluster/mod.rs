@@ -2,6 +2,7 @@
 //! belong to no single topic.
 
 mod admin;
+mod admission;
 mod check;
 mod chores;
 mod healing;
@@ -9,6 +10,7 @@ mod identity;
 mod inquiry;
 mod join;
 mod node;
+mod security;
 mod topics;
 
 use std::io;
@@ -25,13 +27,17 @@ use crate::bundle::{Directory, Shelf};
 use crate::catalog::Catalog;
 use crate::catalog::placement::Health;
 use crate::consensus::{Context, Pacer};
+use crate::host::Host;
 use crate::ids::RepositoryId;
 use crate::peer::Peers;
 use crate::storage;
+use crate::trust::Trust;
 
 /// The parts that run once a repository belongs to a cluster.
 struct Cluster {
     id: Uuid,
+    host: Host,
+    trust: Arc<Trust>,
     peers: Arc<Peers>,
     directory: Arc<Directory>,
     shelf: Arc<Shelf>,
@@ -42,12 +48,12 @@ struct Cluster {
 
 impl Cluster {
     async fn start(node: &Node, id: Uuid, me: RepositoryId) -> io::Result<Arc<Self>> {
-        let peers = Peers::new(node.host.clone(), id, me);
+        let peers = Peers::new(node.host.clone(), node.trust.clone(), id, me);
         let stopping = CancellationToken::new();
         let catch_up = Pacer::new(node.config.catch_up_rate);
         let context = Arc::new(Context {
             peers: peers.clone(),
-            keys: node.keys.clone(),
+            keys: node.trust.keys().clone(),
             catch_up,
             searches: tokio::sync::Semaphore::new(crate::limits::CONCURRENT_SEARCHES),
             stopping: stopping.clone(),
@@ -63,7 +69,17 @@ impl Cluster {
             Ok(shelf) => shelf,
             Err(error) => return directory.close().await.and(Err(error)),
         };
-        let cluster = Arc::new(Self { id, peers, directory, shelf, stopping, fatal: node.fatal.clone() });
+        let cluster = Arc::new(Self {
+            id,
+            host: node.host.clone(),
+            trust: node.trust.clone(),
+            peers,
+            directory,
+            shelf,
+            stopping,
+            fatal: node.fatal.clone(),
+        });
+        cluster.learn_from_catalog().await;
         cluster.peers.respond_with(Arc::downgrade(&cluster) as _);
         cluster.start_chores(node);
         Ok(cluster)

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use restante_protocol::call::{ClusterCall, Reply};
 use restante_protocol::wire::{TopicRef, Welcome};
-use restante_protocol::{Code, Failure};
-use tokio::sync::watch;
+use restante_protocol::{Code, Failure, PublicKey};
+use tokio::sync::{OwnedSemaphorePermit, watch};
 use tokio::time::timeout;
 
 use super::{Cluster, IdentityFile};
@@ -17,7 +17,7 @@ use crate::index::Indexes;
 use crate::limits::PEER_HANDSHAKE_TIME;
 use crate::peer::handshake::{Framed, Profile, Question, Verdict};
 use crate::storage::DataDir;
-use crate::trust::Keys;
+use crate::trust::{Proof, Trust, read_small_frame};
 
 pub(crate) struct Node {
     pub(super) host: Host,
@@ -26,7 +26,7 @@ pub(crate) struct Node {
     pub(super) data: DataDir,
     pub(super) indexes: Indexes,
     pub(super) identity: Arc<IdentityFile>,
-    pub(super) keys: Arc<Keys>,
+    pub(super) trust: Arc<Trust>,
     pub(super) cluster: watch::Sender<Option<Arc<Cluster>>>,
     /// Held while a cluster is joined or founded. It is false once the repository has stopped.
     pub(super) may_enter: tokio::sync::Mutex<bool>,
@@ -55,7 +55,7 @@ impl Node {
         data: DataDir,
         indexes: Indexes,
         identity: IdentityFile,
-        keys: Arc<Keys>,
+        trust: Arc<Trust>,
     ) -> Arc<Self> {
         Arc::new(Self {
             host,
@@ -64,7 +64,7 @@ impl Node {
             data,
             indexes,
             identity: Arc::new(identity),
-            keys,
+            trust,
             cluster: watch::Sender::new(None),
             may_enter: tokio::sync::Mutex::new(true),
             fatal: watch::Sender::new(None),
@@ -73,6 +73,15 @@ impl Node {
 
     pub fn host(&self) -> &Host {
         &self.host
+    }
+
+    pub fn trust(&self) -> &Arc<Trust> {
+        &self.trust
+    }
+
+    /// Whether this repository's copy of the catalog has a user with `key`.
+    pub fn has_user_with(&self, key: &PublicKey) -> bool {
+        self.cluster().is_ok_and(|cluster| cluster.read(|catalog| catalog.users().with_key(key).is_some()))
     }
 
     pub(super) fn cluster(&self) -> Result<Arc<Cluster>, Failure> {
@@ -103,7 +112,7 @@ impl Node {
 
     pub async fn call(self: &Arc<Self>, call: ClusterCall) -> Result<Reply, Failure> {
         if call == ClusterCall::Init {
-            self.init().await?;
+            self.init(None).await?;
         }
         self.cluster()?.call(call).await
     }
@@ -118,9 +127,17 @@ impl Node {
     }
 
     /// Answers another repository, after the greetings. For a link, it returns when that ends.
-    pub async fn accept_peer(self: &Arc<Self>, stream: BoxStream) {
-        let mut framed = Framed::new(stream);
-        let Ok(Ok(question)) = timeout(PEER_HANDSHAKE_TIME, framed.read::<Question>()).await else { return };
+    /// Only a link gives up its `turn` among the handshakes.
+    pub async fn accept_peer(
+        self: &Arc<Self>,
+        mut stream: BoxStream,
+        proof: Proof,
+        turn: OwnedSemaphorePermit,
+    ) {
+        let Ok(Ok(question)) = timeout(PEER_HANDSHAKE_TIME, read_small_frame(&mut stream)).await else {
+            return;
+        };
+        let mut framed = Framed::new(stream, proof);
         let Ok(cluster) = self.cluster() else {
             // One that is still starting must not pass for one that waits for a cluster.
             framed.write(&Verdict::Cluster(self.identity.get().cluster.map(|(id, _)| id))).await.ok();
@@ -128,21 +145,25 @@ impl Node {
         };
         let verdict = match question {
             Question::Link(peer) if peer.cluster == cluster.id && peer.repository != cluster.peers.me() => {
-                if !cluster.read(|catalog| catalog.has_removed(peer.repository)) {
+                let id = peer.repository;
+                if self.trust.has_removed(id) || cluster.read(|catalog| catalog.has_removed(id)) {
+                    Verdict::Removed
+                } else if !self.trust.believes_to_be(&framed.proof, id) {
+                    Verdict::Failed(Code::Denied.because("it has not proved that repository's key"))
+                } else {
+                    drop(turn);
                     if framed.write(&Verdict::Linked(cluster.peers.introduction())).await.is_ok() {
                         cluster.peers.run_link(framed, peer, false).await;
                     }
                     return;
                 }
-                Verdict::Removed
             }
-            Question::Join { incarnation, profile } => match cluster.admit(incarnation, profile).await {
-                Ok(repository) => Verdict::Joined { cluster: cluster.id, repository },
-                Err(failure) => Verdict::Failed(failure),
-            },
+            Question::Join { incarnation, profile } => {
+                cluster.admit(incarnation, profile, &framed.proof).await.unwrap_or_else(Verdict::Failed)
+            }
             Question::Link(_) | Question::WhichCluster => Verdict::Cluster(Some(cluster.id)),
         };
-        framed.write(&verdict).await.ok();
+        timeout(PEER_HANDSHAKE_TIME, framed.write(&verdict)).await.ok();
     }
 
     /// Waits until this repository's own copy of the catalog lists it.

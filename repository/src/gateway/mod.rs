@@ -6,9 +6,10 @@ mod service;
 use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
+use restante_protocol::PublicKey;
 use restante_protocol::wire::{Hello, Request, Welcome};
 use rustix::process::{Resource, getrlimit};
-use tokio::sync::Semaphore;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio_util::sync::CancellationToken;
 
 use self::native::{Backend, Relay, Server};
@@ -18,7 +19,7 @@ use crate::delivery::Delivery;
 use crate::delivery::channel::Channel;
 use crate::host::{BoxStream, Listener};
 use crate::limits::{MAX_CONNECTIONS, RESERVED_DESCRIPTORS};
-use crate::trust::Caller;
+use crate::trust::{Caller, Proof};
 
 pub(crate) struct Gateway {
     native: Arc<Server>,
@@ -27,8 +28,10 @@ pub(crate) struct Gateway {
 impl Gateway {
     pub fn new(node: Arc<Node>, delivery: Arc<Delivery>) -> Self {
         let sockets = Arc::new(Semaphore::new(connection_limit()));
-        let relay = Relay { network: node.host().network.clone(), sockets: sockets.clone() };
-        Self { native: Server::new(Arc::new(Service { node, delivery, relay }), sockets) }
+        let trust = node.trust().clone();
+        let relay =
+            Relay { network: node.host().network.clone(), trust: trust.clone(), sockets: sockets.clone() };
+        Self { native: Server::new(Arc::new(Service { node, delivery, relay }), trust, sockets) }
     }
 
     /// Serves until `stop`. It then gives each client a moment to get what is queued, and returns
@@ -49,6 +52,10 @@ impl Backend for Service {
         self.node.welcome()
     }
 
+    fn has_user_with(&self, key: &PublicKey) -> bool {
+        self.node.has_user_with(key)
+    }
+
     fn serve<'a>(
         &'a self,
         caller: Caller,
@@ -59,7 +66,7 @@ impl Backend for Service {
         Box::pin(Self::serve(self, caller, hello, request, channel))
     }
 
-    fn accept_peer(&self, stream: BoxStream) -> BoxFuture<'_, ()> {
-        Box::pin(self.node.accept_peer(stream))
+    fn accept_peer(&self, stream: BoxStream, proof: Proof, turn: OwnedSemaphorePermit) -> BoxFuture<'_, ()> {
+        Box::pin(self.node.accept_peer(stream, proof, turn))
     }
 }

@@ -5,6 +5,7 @@
 
 use std::sync::Arc;
 
+use restante_protocol::call::{ClusterCall, Reply};
 use restante_protocol::wire::{Hello, OpenPublisher, Request, Response, TopicRef};
 use restante_protocol::{Code, Failure};
 
@@ -23,7 +24,12 @@ pub(super) struct Service {
 
 impl Service {
     /// Runs the channel that `request` opens, to its final response.
-    pub async fn serve(&self, _caller: Caller, hello: &Hello, request: Request, channel: &mut Channel) {
+    pub async fn serve(&self, caller: Caller, hello: &Hello, request: Request, channel: &mut Channel) {
+        if let Request::Cluster(ClusterCall::Found { admin }) = request {
+            let founded = self.node.init_secured(caller, admin).await.map(Reply::Founded);
+            let _ = channel.responses.send(founded.map_or_else(Response::Failed, Response::Reply)).await;
+            return;
+        }
         if let Err(failure) = self.route(hello, request, channel).await {
             let _ = channel.responses.send(Response::Failed(failure)).await;
         }

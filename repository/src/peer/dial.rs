@@ -75,13 +75,18 @@ impl Peers {
 
     /// Links to whichever repository of this cluster listens at `address`, and says if there was one.
     async fn dial(self: &Arc<Self>, address: &str) -> bool {
-        match handshake::ask(&self.host, address, &Question::Link(self.me)).await {
-            Ok((Verdict::Linked(peer), framed)) if peer.cluster == self.me.cluster => {
+        match handshake::ask(&self.host, &self.trust, address, &Question::Link(self.me)).await {
+            Ok((Verdict::Linked(peer), framed))
+                if peer.cluster == self.me.cluster
+                    && self.trust.believes_to_be(&framed.proof, peer.repository) =>
+            {
                 let peers = self.clone();
                 tokio::spawn(async move { peers.run_link(framed, peer, true).await });
                 return true;
             }
-            Ok((Verdict::Removed, _)) => self.responder().iter().for_each(|responder| responder.removed()),
+            Ok((Verdict::Removed, framed)) if self.trust.believes(&framed.proof) => {
+                self.responder().iter().for_each(|responder| responder.removed())
+            }
             Ok((verdict, _)) => tracing::debug!(address, "no link: {verdict:?}"),
             Err(error) => tracing::debug!(address, "no link: {error}"),
         }

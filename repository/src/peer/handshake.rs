@@ -5,7 +5,7 @@ use std::io;
 
 use bytes::BytesMut;
 use restante_protocol::frame::{self, GREETING_BYTES, Kind};
-use restante_protocol::{Failure, Name, PublicKey};
+use restante_protocol::{Failure, Name, PublicKey, Voucher};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -14,6 +14,7 @@ use uuid::Uuid;
 use crate::host::{BoxStream, Host};
 use crate::ids::RepositoryId;
 use crate::limits::PEER_HANDSHAKE_TIME;
+use crate::trust::{Knowledge, Proof, Trust};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Introduction {
@@ -52,6 +53,8 @@ pub(crate) enum Verdict {
     Joined {
         cluster: Uuid,
         repository: RepositoryId,
+        /// From a secured cluster: its pin, on the word of the join token, and its keys.
+        secured: Option<(Voucher, Knowledge)>,
     },
     /// Answers `WhichCluster`, and any question that was meant for another cluster or came too early.
     Cluster(Option<Uuid>),
@@ -64,11 +67,12 @@ pub(crate) enum Verdict {
 pub(crate) struct Framed {
     pub(super) stream: BoxStream,
     pub(super) buffer: BytesMut,
+    pub proof: Proof,
 }
 
 impl Framed {
-    pub fn new(stream: BoxStream) -> Self {
-        Self { stream, buffer: BytesMut::new() }
+    pub fn new(stream: BoxStream, proof: Proof) -> Self {
+        Self { stream, buffer: BytesMut::new(), proof }
     }
 
     pub async fn read<T: DeserializeOwned>(&mut self) -> io::Result<T> {
@@ -90,10 +94,16 @@ impl Framed {
     }
 }
 
-/// Connects to `address` and asks.
-pub(crate) async fn ask(host: &Host, address: &str, question: &Question) -> io::Result<(Verdict, Framed)> {
+/// Connects to `address` and asks. The answer is worth as much as the proof beside it.
+pub(crate) async fn ask(
+    host: &Host,
+    trust: &Trust,
+    address: &str,
+    question: &Question,
+) -> io::Result<(Verdict, Framed)> {
     let exchange = async {
-        let mut framed = Framed::new(host.network.connect(address).await?);
+        let (stream, proof) = trust.dial(&*host.network, address).await?;
+        let mut framed = Framed::new(stream, proof);
         framed.stream.write_all(&frame::greeting(Kind::Peer)).await?;
         framed.stream.flush().await?;
         let mut greeting = [0; GREETING_BYTES];

@@ -24,6 +24,7 @@ use crate::limits::{
     LINK_BULK_BYTES, LINK_PING_INTERVAL, LINK_QUEUE_MESSAGES, LINK_READ_BYTES, LINK_SILENCE,
     MAX_LINK_REQUESTS, ROUND_TRIP_SAMPLES,
 };
+use crate::trust::Proof;
 
 /// There is no link, or it has ended.
 #[derive(Clone, Copy, Debug, thiserror::Error)]
@@ -43,6 +44,7 @@ impl Future for Answer {
 
 pub(super) struct Link {
     pub peer: Introduction,
+    pub proof: Proof,
     pub serial: u64,
     pub preferred: bool,
     began: Instant,
@@ -67,6 +69,7 @@ struct State {
 impl Link {
     pub fn new(
         peer: Introduction,
+        proof: Proof,
         serial: u64,
         preferred: bool,
         closed: CancellationToken,
@@ -75,6 +78,7 @@ impl Link {
         let (bulk, bulk_queue) = mpsc::channel(LINK_QUEUE_MESSAGES);
         let link = Self {
             peer,
+            proof,
             serial,
             preferred,
             began: Instant::now(),
@@ -143,6 +147,9 @@ impl Link {
         tokio::select! {
             biased;
             () = self.closed.cancelled() => io::Error::other("it was closed"),
+            () = peers.trust.until(|trust| !trust.believes_to_be(&self.proof, self.peer.repository)) => {
+                io::Error::other("its key no longer counts")
+            }
             Err(error) = write(writer, queues) => error,
             Err(error) = self.read(reader, framed.buffer, peers) => error,
             () = self.ping(peers) => io::Error::other("it fell silent"),

@@ -28,6 +28,7 @@ use self::link::Link;
 pub(crate) use self::link::{Answer, LinkDown};
 use crate::host::Host;
 use crate::ids::RepositoryId;
+use crate::trust::Trust;
 
 /// Answers the requests that arrive on links.
 pub(crate) trait Responder: Send + Sync {
@@ -42,6 +43,7 @@ pub(crate) trait Responder: Send + Sync {
 /// This repository's links to all others.
 pub(crate) struct Peers {
     host: Host,
+    trust: Arc<Trust>,
     me: Introduction,
     links: Mutex<BTreeMap<RepositoryId, Arc<Link>>>,
     /// Where to dial each repository. An entry has a task that dials it.
@@ -52,10 +54,11 @@ pub(crate) struct Peers {
 }
 
 impl Peers {
-    pub fn new(host: Host, cluster: Uuid, repository: RepositoryId) -> Arc<Self> {
+    pub fn new(host: Host, trust: Arc<Trust>, cluster: Uuid, repository: RepositoryId) -> Arc<Self> {
         let me = Introduction { cluster, repository, boot: host.random() };
         Arc::new(Self {
             host,
+            trust,
             me,
             links: Mutex::default(),
             addresses: Mutex::default(),
@@ -134,6 +137,13 @@ impl Peers {
         self.link(to).ok_or(LinkDown)?.send(lane, request).await
     }
 
+    /// Ends the links that no longer count, without waiting for them to notice.
+    pub fn end_unbelieved(&self) {
+        let links = self.links.lock();
+        let unbelieved = links.iter().filter(|(peer, link)| !self.trust.believes_to_be(&link.proof, **peer));
+        unbelieved.for_each(|(_, link)| link.close());
+    }
+
     /// Tells every peer not to hand leadership to this repository.
     pub fn announce_stop(&self) {
         self.links.lock().values().for_each(|link| link.announce_stop());
@@ -143,9 +153,13 @@ impl Peers {
     pub async fn run_link(&self, framed: Framed, peer: Introduction, dialled: bool) {
         // When both ends dial at once, both keep the link that the lower id dialled.
         let preferred = dialled == (self.me() < peer.repository);
-        let (link, queues) = Link::new(peer, self.host.random(), preferred, self.stop.child_token());
+        let (link, queues) =
+            Link::new(peer, framed.proof.clone(), self.host.random(), preferred, self.stop.child_token());
         {
             let mut links = self.links.lock();
+            if !self.trust.believes_to_be(&link.proof, peer.repository) {
+                return;
+            }
             if let Some(old) = links.get(&peer.repository) {
                 if old.peer.boot == peer.boot && old.preferred && !preferred {
                     return;

@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 
 use super::aside;
 use super::disk::{Disk, blocking, damage, parent, read_whole};
-use super::envelope::{self, IDENTITY, KEYS, Kind};
+use super::envelope::{self, IDENTITY, KEYS, Kind, TRUST};
 use super::group::{CATALOG, Founding, Group, GroupDir, TOPICS};
 
 const FORMAT: u64 = 1;
@@ -21,8 +21,23 @@ const FORMAT_PREFIX: &str = "restante data format ";
 const FORMAT_FILE: &str = "format";
 const LOCK_FILE: &str = "lock";
 const IDENTITY_FILE: &str = "identity";
-const KEYS_FILE: &str = "keys";
 const TEMPORARY: &str = ".tmp";
+
+/// The files that only their owner may read.
+#[derive(Clone, Copy)]
+pub(crate) enum Secret {
+    Keys,
+    Trust,
+}
+
+impl Secret {
+    fn file_and_kind(self, dir: &Path) -> (PathBuf, Kind) {
+        match self {
+            Self::Keys => (dir.join("keys"), KEYS),
+            Self::Trust => (dir.join("trust"), TRUST),
+        }
+    }
+}
 
 /// What all files of one data directory share.
 pub(super) struct Store {
@@ -148,24 +163,24 @@ impl DataDir {
         blocking(&self.store.disk, move |_| store.replace_enveloped(&file, IDENTITY, &identity)).await
     }
 
-    pub async fn read_keys(&self) -> io::Result<Option<Bytes>> {
-        let file = self.path.join(KEYS_FILE);
+    pub async fn read_secret(&self, secret: Secret) -> io::Result<Option<Bytes>> {
+        let (file, kind) = secret.file_and_kind(&self.path);
         blocking(&self.store.disk, move |disk| {
             if disk.is_exposed(&file) {
-                tracing::warn!("others can read {file:?}, which holds this repository's key; `chmod 600` it");
+                tracing::warn!("others can read {file:?}, which holds secret keys; `chmod 600` it");
             }
             match read_whole(disk, &file) {
                 Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-                bytes => KEYS.body(&file, &bytes?.into()).map(Some),
+                bytes => kind.body(&file, &bytes?.into()).map(Some),
             }
         })
         .await
     }
 
-    pub async fn write_keys(&self, keys: Bytes) -> io::Result<()> {
-        let (store, file) = (self.store.clone(), self.path.join(KEYS_FILE));
+    pub async fn write_secret(&self, secret: Secret, keys: Bytes) -> io::Result<()> {
+        let (store, (file, kind)) = (self.store.clone(), secret.file_and_kind(&self.path));
         blocking(&self.store.disk, move |disk| {
-            let (temporary, (head, checksum)) = (store.temporary(&file), KEYS.around(&keys));
+            let (temporary, (head, checksum)) = (store.temporary(&file), kind.around(&keys));
             disk.create_private(&temporary)?;
             store.fill_and_rename(&temporary, &file, &[&head, &keys, &checksum])
         })

@@ -88,7 +88,7 @@ pub(super) fn expected<T>(file: &Path, result: io::Result<T>) -> io::Result<T> {
     })
 }
 
-pub(super) fn read_whole(disk: &dyn Disk, file: &Path) -> io::Result<Vec<u8>> {
+pub(crate) fn read_whole(disk: &dyn Disk, file: &Path) -> io::Result<Vec<u8>> {
     disk.read(file, 0, disk.size(file)? as usize)
 }
 

@@ -26,6 +26,7 @@ pub(super) struct Kind([u8; 8]);
 
 pub(super) const IDENTITY: Kind = Kind(*b"RSTNiden");
 pub(super) const KEYS: Kind = Kind(*b"RSTNkeys");
+pub(super) const TRUST: Kind = Kind(*b"RSTNtrst");
 pub(super) const VOTE: Kind = Kind(*b"RSTNvote");
 pub(super) const CHECKPOINT: Kind = Kind(*b"RSTNckpt");
 pub(super) const SEGMENT: Kind = Kind(*b"RSTNsegm");

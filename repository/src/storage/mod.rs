@@ -20,8 +20,8 @@ mod trail;
 mod vote;
 
 pub(crate) use alarm::{Alarm, Trouble};
-pub(crate) use data_dir::DataDir;
-pub(crate) use disk::{Disk, blocking, is_damage};
+pub(crate) use data_dir::{DataDir, Secret};
+pub(crate) use disk::{Disk, blocking, is_damage, read_whole};
 pub(crate) use group::{CheckpointId, Founding, Group, GroupDir};
 pub(crate) use log::{Log, OnDurable};
 pub use memory::MemoryDisk;

@@ -1,8 +1,18 @@
-//! Who is at the other end of a client's connection.
+//! Who is at the other end of a connection.
 
 use restante_protocol::PublicKey;
+use restante_protocol::tls::Binding;
 
+use super::roster::Badge;
 use crate::ids::RepositoryId;
+
+/// What a handshake has shown. What that counts for depends on the roster, and can change.
+#[derive(Clone)]
+pub(crate) enum Proof {
+    Plain,
+    Client { key: Option<PublicKey>, binding: Binding },
+    Repository(Badge),
+}
 
 /// What a connection has proved. It ends when that stops being enough: an open one when the cluster
 /// is secured, and a relay's when its repository is removed.

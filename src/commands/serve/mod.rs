@@ -40,6 +40,9 @@ pub async fn run(args: Args) -> Result {
 async fn until_failure(repository: &Repository) -> StartError {
     let announce = async {
         repository.joined().await;
+        if let Some(pin) = repository.pin() {
+            status(format_args!("the cluster is secured, and its pin is {pin}"));
+        }
         status(format_args!("repository {}{JOINED}", repository.name()));
         std::future::pending().await
     };

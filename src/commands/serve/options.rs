@@ -8,6 +8,7 @@ use restante_repository::Config;
 use serde::{Deserialize, Deserializer};
 
 use crate::error::{Cannot, Exit, Result};
+use crate::keys::warn_if_exposed;
 use crate::values::{self, Parsed};
 
 const DEFAULT_DATA: &str = "restante-data";
@@ -22,7 +23,7 @@ pub struct Args {
     options: Options,
 }
 
-#[derive(Debug, Default, clap::Args, Deserialize)]
+#[derive(Default, clap::Args, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
 struct Options {
     /// Its name in the cluster [default: the one in the data directory, or made from its address]
@@ -47,6 +48,20 @@ struct Options {
     #[arg(long, env = "RESTANTE_JOIN", value_name = "ADDR", value_delimiter = ',', value_parser = values::address)]
     #[serde(deserialize_with = "file_addresses")]
     join: Option<Vec<String>>,
+    /// The secret that admits a new repository to a secured cluster, from `restante cluster token`
+    // It is parsed later, because an error of clap's would repeat it.
+    #[arg(long, env = "RESTANTE_JOIN_TOKEN", value_name = "TOKEN")]
+    join_token: Option<String>,
+    /// Take only TLS, and belong only to a secured cluster
+    #[arg(long, env = "RESTANTE_SECURE", value_name = "BOOL", value_parser = BoolishValueParser::new())]
+    #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    secure: Option<bool>,
+    /// Your own certificate chain in PEM, for clients other than Restante's
+    #[arg(long, env = "RESTANTE_TLS_CERT", value_name = "FILE")]
+    tls_cert: Option<PathBuf>,
+    /// That certificate's private key in PEM
+    #[arg(long, env = "RESTANTE_TLS_KEY", value_name = "FILE")]
+    tls_key: Option<PathBuf>,
     /// Allow an address other than loopback, although anyone who can connect is an admin
     #[arg(long, env = "RESTANTE_INSECURE", value_name = "BOOL", value_parser = BoolishValueParser::new())]
     #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "true")]
@@ -72,6 +87,16 @@ impl Args {
     pub fn into_config(self) -> Result<Config> {
         let file = self.config.as_deref().map(Options::read).transpose()?.unwrap_or_default();
         let mut config = Config::new(DEFAULT_DATA);
+        let flags = &self.options;
+        let token = flags.join_token.as_ref().or(file.join_token.as_ref()).filter(|token| !token.is_empty());
+        config.join_token =
+            token.map(|token| token.parse()).transpose().map_err(|bad| Exit::Usage.because(bad))?;
+        let certificate = flags.tls_cert.clone().or(file.tls_cert.clone());
+        config.tls_files = match (certificate, flags.tls_key.clone().or(file.tls_key.clone())) {
+            (Some(certificate), Some(key)) => Some((certificate, key)),
+            (None, None) => None,
+            _ => return Err(Exit::Usage.because("--tls-cert and --tls-key go together; pass both")),
+        };
         file.apply(&mut config);
         self.options.apply(&mut config);
         Ok(config)
@@ -81,10 +106,19 @@ impl Args {
 impl Options {
     fn read(path: &Path) -> Result<Self> {
         let text = std::fs::read_to_string(path).cannot(format_args!("read {}", path.display()))?;
-        let mut options: Self = toml::from_str(&text)
-            .map_err(|error| Exit::Usage.because(format!("{}: {error}", path.display()).trim_end()))?;
+        let mut options: Self = toml::from_str(&text).map_err(|error| {
+            // The error's own text would quote the line, which may hold the join token.
+            let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
+            let (path, line) = (path.display(), before.split('\n').count());
+            Exit::Usage.because(format_args!("{path}, line {line}: {}", error.message().trim_end()))
+        })?;
+        if options.join_token.is_some() {
+            warn_if_exposed(path);
+        }
         // The same file must name the same data, wherever the process starts.
-        options.data = options.data.map(|data| path.parent().unwrap_or(Path::new("")).join(data));
+        for named in [&mut options.data, &mut options.tls_cert, &mut options.tls_key].into_iter().flatten() {
+            *named = path.parent().unwrap_or(Path::new("")).join(&named);
+        }
         Ok(options)
     }
 
@@ -101,6 +135,7 @@ impl Options {
         set(&mut config.advertise_client, self.advertise_client.map(Some));
         set(&mut config.join, self.join);
         set(&mut config.insecure, self.insecure);
+        set(&mut config.secure, self.secure);
         set(&mut config.zone, self.zone.map(Some));
         set(&mut config.replay_only, self.replay_only);
         set(&mut config.catch_up_rate, self.catch_up_rate);
@@ -167,7 +202,7 @@ mod tests {
             let key = flag.get_long().unwrap();
             let variable = format!("RESTANTE_{}", key.to_uppercase().replace('-', "_"));
             assert_eq!(flag.get_env().unwrap(), variable.as_str());
-            let error = toml::from_str::<Options>(&format!("{key} = {{}}")).unwrap_err();
+            let error = toml::from_str::<Options>(&format!("{key} = {{}}")).err().unwrap();
             assert!(!error.message().contains("unknown field"), "{error}");
         }
     }

@@ -55,6 +55,37 @@ impl Cluster {
         cluster
     }
 
+    /// `size` repositories in a secured cluster, set up as the manual says. Commands run as the user
+    /// `admin`, with the default key and the saved context; `--key` makes them somebody else's.
+    pub fn secured(size: usize) -> Self {
+        let mut cluster = Self::empty();
+        let token = cluster.token("--new");
+        for name in ('a'..).take(size) {
+            cluster.declare(&name.to_string(), &format!("--secure --join-token {token}"));
+        }
+        cluster.names().iter().for_each(|name| cluster.restart(name));
+        cluster.cli_at("a", &format!("cluster init --join-token {token}")).ok();
+        cluster.names().iter().for_each(|name| cluster.process(name).wait_for_status("has joined"));
+        cluster.wait_until_whole();
+        cluster
+    }
+
+    /// What `cluster token` prints with these flags.
+    pub fn token(&self, flags: &str) -> String {
+        self.cli(&format!("cluster token {flags}")).ok().stdout.trim().into()
+    }
+
+    /// The pin in the current context.
+    pub fn pin(&self) -> String {
+        let contexts = self.cli("context ls").json();
+        contexts.iter().find(|it| it["current"] == true).unwrap()["pin"].as_str().unwrap().into()
+    }
+
+    /// Replaces the `serve` flags of a repository's next start.
+    pub fn set_flags(&mut self, name: &str, flags: &str) {
+        self.repositories.get_mut(name).unwrap().flags = flags.into();
+    }
+
     /// Starts a new repository, and waits until it has joined. The first one founds the cluster.
     pub fn add(&mut self, name: &str, flags: &str) {
         self.declare(name, flags);

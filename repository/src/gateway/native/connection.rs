@@ -14,10 +14,11 @@ use restante_protocol::{Code, Failure};
 use tokio::io::AsyncRead;
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::frames::{End, Frame, Frames};
+use super::probation::{self, Probation};
 use super::server::Server;
 use super::writer::write_responses;
 use crate::delivery::channel::{Channel, Inbound, Responses};
@@ -26,9 +27,15 @@ use crate::limits::{
     CHANNEL_REQUESTS, CLOSING_TIME, HANDSHAKE_TIME, QUEUED_PONGS, QUEUED_RESPONSE_BYTES, QUEUED_RESPONSES,
     SMALL_FRAME_BYTES,
 };
-use crate::trust::Caller;
+use crate::trust::{Caller, Proof};
 
-pub(super) async fn run(server: &Server, stream: BoxStream, caller: Caller, stop: &CancellationToken) {
+pub(super) async fn run(
+    server: &Server,
+    stream: BoxStream,
+    caller: Caller,
+    proof: &Proof,
+    stop: &CancellationToken,
+) {
     let (reader, writer) = tokio::io::split(stream);
     let (responses, queue) = Responses::queue(QUEUED_RESPONSES, QUEUED_RESPONSE_BYTES);
     let (pongs, due_pongs) = mpsc::channel(QUEUED_PONGS);
@@ -40,6 +47,7 @@ pub(super) async fn run(server: &Server, stream: BoxStream, caller: Caller, stop
     let mut connection = Connection {
         server,
         caller,
+        probation: None,
         hello: Hello::default(),
         responses: responses.clone(),
         pongs,
@@ -47,7 +55,13 @@ pub(super) async fn run(server: &Server, stream: BoxStream, caller: Caller, stop
         channels: BTreeMap::new(),
         tasks: JoinSet::new(),
     };
-    let end = stop.run_until_cancelled(connection.read(&mut frames)).await;
+    let end = tokio::select! {
+        biased;
+        () = stop.cancelled() => None,
+        // Channel 0 stays silent, so that the call which secured the cluster gets its answer.
+        () = server.trust.until(|trust| trust.caller(proof) != Ok(caller)) => None,
+        end = connection.read(&mut frames, proof) => Some(end),
+    };
     drop(connection);
 
     let closing = async {
@@ -65,6 +79,7 @@ pub(super) async fn run(server: &Server, stream: BoxStream, caller: Caller, stop
 struct Connection<'a> {
     server: &'a Server,
     caller: Caller,
+    probation: Option<Probation>,
     hello: Hello,
     responses: Responses,
     pongs: mpsc::Sender<u64>,
@@ -85,17 +100,56 @@ fn violation(what: impl Into<String>) -> End {
 }
 
 impl Connection<'_> {
-    async fn read(&mut self, frames: &mut Frames<impl AsyncRead + Unpin>) -> Result<(), End> {
-        let first = timeout(HANDSHAKE_TIME, frames.next(HANDSHAKE_TIME)).await;
+    async fn read(&mut self, frames: &mut Frames<impl AsyncRead + Unpin>, proof: &Proof) -> Result<(), End> {
+        self.review()?;
+        let first = timeout(HANDSHAKE_TIME, self.next(frames)).await;
         self.hello = match first.map_err(|_| End::Gone("it sent no Hello".into()))?? {
             Frame { channel: 0, message: Request::Hello(hello), .. } => hello,
             _ => return Err(violation("the first frame must be Hello, on channel 0")),
         };
+        self.check_token(proof)?;
         let _ = self.responses.send(Response::Welcome(self.server.backend.welcome())).await;
         loop {
-            let frame = frames.next(CONNECTION_IDLE).await?;
+            let frame = self.next(frames).await?;
+            if self.probation.is_some() || frame.channel == 0 {
+                self.review()?;
+            }
             self.forget_ended();
             self.dispatch(frame).await?;
+        }
+    }
+
+    async fn next(&mut self, frames: &mut Frames<impl AsyncRead + Unpin>) -> Result<Frame<Request>, End> {
+        frames.limit = self.probation.as_ref().map(|probation| probation.bytes_left);
+        let Some(probation) = &mut self.probation else { return frames.next(CONNECTION_IDLE).await };
+        let left = probation.ends.saturating_duration_since(Instant::now());
+        let frame = timeout(left, frames.next(CONNECTION_IDLE)).await;
+        let frame: Frame<Request> = frame.map_err(|_| End::Bad(probation::used_up()))??;
+        probation.bytes_left -= frame.bytes;
+        Ok(frame)
+    }
+
+    /// Begins or ends probation, as the caller's key stops or starts being a user's.
+    fn review(&mut self) -> Result<(), End> {
+        let is_user = |key: &_| self.server.backend.has_user_with(key);
+        if !matches!(self.caller, Caller::Client(key) if !key.as_ref().is_some_and(is_user)) {
+            self.probation = None;
+        } else if self.probation.is_none() {
+            self.probation = Some(Probation::begin(&self.server.strangers).map_err(End::Bad)?);
+        }
+        Ok(())
+    }
+
+    fn check_token(&mut self, proof: &Proof) -> Result<(), End> {
+        let Some(shown) = self.hello.token else { return Ok(()) };
+        match (proof, self.server.trust.token()) {
+            (Proof::Client { key: Some(key), binding }, Some(own))
+                if shown.token(binding) == Some(own.id()) =>
+            {
+                self.caller = Caller::Founder(*key);
+                Ok(())
+            }
+            _ => Err(End::Bad(Code::Denied.because("that is not the join token that it was started with"))),
         }
     }
 

@@ -27,16 +27,21 @@ pub(super) struct Frame<T> {
 pub(super) struct Frames<R> {
     stream: R,
     buffer: BytesMut,
+    /// The longest frame to make room for, if that is less than usual.
+    pub limit: Option<usize>,
 }
 
 impl<R: AsyncRead + Unpin> Frames<R> {
     pub fn new(stream: R) -> Self {
-        Self { stream, buffer: BytesMut::new() }
+        Self { stream, buffer: BytesMut::new(), limit: None }
     }
 
     /// The next frame, unless no byte arrives for `patience`. It is safe to cancel.
     pub async fn next<T: DeserializeOwned>(&mut self, patience: Duration) -> Result<Frame<T>, End> {
         loop {
+            if self.limit.is_some_and(|limit| frame::next_length(&self.buffer) > Some(limit)) {
+                return Err(End::Bad(super::probation::used_up()));
+            }
             let before = self.buffer.len();
             if let Some((channel, message)) = frame::decode(&mut self.buffer).map_err(End::Bad)? {
                 let bytes = before - self.buffer.len();
@@ -49,6 +54,9 @@ impl<R: AsyncRead + Unpin> Frames<R> {
             match timeout(patience, self.stream.read_buf(&mut self.buffer)).await {
                 Ok(Ok(0)) => return Err(End::Gone("it closed the connection".into())),
                 Ok(Ok(_)) => {}
+                Ok(Err(error)) if error.kind() == std::io::ErrorKind::UnexpectedEof => {
+                    return Err(End::Gone("it closed the connection".into()));
+                }
                 Ok(Err(error)) => return Err(End::Gone(error.to_string())),
                 Err(_) => return Err(End::Gone(format!("it was silent for {patience:?}"))),
             }

@@ -2,6 +2,7 @@
 
 mod connection;
 mod frames;
+mod probation;
 mod relay;
 mod server;
 #[cfg(test)]

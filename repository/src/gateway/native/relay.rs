@@ -18,6 +18,7 @@ use super::frames::{End, Frame, Frames};
 use crate::delivery::channel::{Channel, Inbound, Responses};
 use crate::host::{BoxStream, Network};
 use crate::limits::{CLOSING_TIME, RELAY_DIAL_TIME, RELAY_SILENCE, SMALL_FRAME_BYTES};
+use crate::trust::{Proof, Trust};
 
 const CHANNEL: wire::Channel = 1;
 
@@ -26,6 +27,7 @@ type Writer = WriteHalf<BoxStream>;
 
 pub(in crate::gateway) struct Relay {
     pub network: Arc<dyn Network>,
+    pub trust: Arc<Trust>,
     /// Shared with the clients' connections.
     pub sockets: Arc<Semaphore>,
 }
@@ -47,12 +49,16 @@ impl Relay {
         })?;
         let mut causes = Vec::new();
         for address in addresses {
-            let dialed = timeout(RELAY_DIAL_TIME, self.dial(address, cluster, &hello)).await;
+            let dialed = timeout(RELAY_DIAL_TIME, Box::pin(self.dial(address, cluster, &hello))).await;
             match dialed.unwrap_or_else(|_| Err(End::Gone("it does not answer".into()))) {
-                Ok((reader, writer)) => {
+                Ok((reader, writer, proof)) => {
                     let broken =
                         |end| Code::Unknown.because(format!("the relay to {address} broke: {}", cause(end)));
-                    return pump(reader, writer, request, channel).await.map_err(broken);
+                    return tokio::select! {
+                        biased;
+                        () = self.trust.until(|trust| !trust.believes(&proof)) => Err(broken(foreign())),
+                        pumped = pump(reader, writer, request, channel) => pumped.map_err(broken),
+                    };
                 }
                 Err(end) => causes.push(format!("; {address}: {}", cause(end))),
             }
@@ -66,8 +72,12 @@ impl Relay {
         address: &str,
         cluster: Option<Uuid>,
         hello: &Hello,
-    ) -> Result<(Reader, Writer), End> {
-        let (mut reader, mut writer) = tokio::io::split(self.network.connect(address).await.map_err(gone)?);
+    ) -> Result<(Reader, Writer, Proof), End> {
+        let (stream, proof) = self.trust.dial(&*self.network, address).await.map_err(gone)?;
+        if !self.trust.believes(&proof) {
+            return Err(foreign());
+        }
+        let (mut reader, mut writer) = tokio::io::split(stream);
         writer.write_all(&frame::greeting(Kind::Client)).await.map_err(gone)?;
         send(&mut writer, 0, &Request::Hello(hello.clone())).await?;
         let mut theirs = [0; GREETING_BYTES];
@@ -75,11 +85,15 @@ impl Relay {
         frame::negotiate(&theirs).map_err(End::Bad)?;
         let mut reader = Frames::new(reader);
         match reader.next(RELAY_DIAL_TIME).await?.message {
-            Response::Welcome(welcome) if welcome.cluster == cluster => Ok((reader, writer)),
+            Response::Welcome(welcome) if welcome.cluster == cluster => Ok((reader, writer, proof)),
             Response::Failed(failure) => Err(End::Bad(failure)),
-            _ => Err(End::Gone("it is not of this cluster".into())),
+            _ => Err(foreign()),
         }
     }
+}
+
+fn foreign() -> End {
+    End::Gone("it is not of this cluster".into())
 }
 
 fn gone(error: std::io::Error) -> End {

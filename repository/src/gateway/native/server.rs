@@ -5,7 +5,7 @@ use std::sync::Arc;
 use futures_util::future::BoxFuture;
 use restante_protocol::frame::{self, GREETING_BYTES, Kind};
 use restante_protocol::wire::{Hello, Request, Response, Welcome};
-use restante_protocol::{Code, Failure};
+use restante_protocol::{Code, Failure, PublicKey};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::{sleep, timeout};
@@ -16,12 +16,15 @@ use super::connection;
 use super::frames::Frames;
 use crate::delivery::channel::Channel;
 use crate::host::{BoxStream, Listener};
-use crate::limits::{ACCEPT_PAUSE, CLOSING_TIME, HANDSHAKE_TIME, INTAKE_BYTES, MAX_HANDSHAKES};
-use crate::trust::Caller;
+use crate::limits::{
+    ACCEPT_PAUSE, CLOSING_TIME, HANDSHAKE_TIME, INTAKE_BYTES, MAX_HANDSHAKES, MAX_STRANGERS,
+};
+use crate::trust::{Caller, Proof, Trust};
 
 /// What lies behind the native protocol.
 pub(in crate::gateway) trait Backend: Send + Sync {
     fn welcome(&self) -> Welcome;
+    fn has_user_with(&self, key: &PublicKey) -> bool;
     /// Runs the channel that `request` opens, to its final response.
     fn serve<'a>(
         &'a self,
@@ -30,20 +33,24 @@ pub(in crate::gateway) trait Backend: Send + Sync {
         request: Request,
         channel: &'a mut Channel,
     ) -> BoxFuture<'a, ()>;
-    fn accept_peer(&self, stream: BoxStream) -> BoxFuture<'_, ()>;
+    fn accept_peer(&self, stream: BoxStream, proof: Proof, turn: OwnedSemaphorePermit) -> BoxFuture<'_, ()>;
 }
 
 pub(in crate::gateway) struct Server {
     pub(super) backend: Arc<dyn Backend>,
     /// Bytes of batches and large requests that are read and not yet answered.
     pub(super) intake: Arc<Semaphore>,
+    pub(super) trust: Arc<Trust>,
+    /// Places for connections whose key is no user's.
+    pub(super) strangers: Arc<Semaphore>,
     sockets: Arc<Semaphore>,
 }
 
 impl Server {
     /// Each client takes one of `sockets`. Other repositories get in without one.
-    pub fn new(backend: Arc<dyn Backend>, sockets: Arc<Semaphore>) -> Arc<Self> {
-        Arc::new(Self { backend, intake: Arc::new(Semaphore::new(INTAKE_BYTES)), sockets })
+    pub fn new(backend: Arc<dyn Backend>, trust: Arc<Trust>, sockets: Arc<Semaphore>) -> Arc<Self> {
+        let [intake, strangers] = [INTAKE_BYTES, MAX_STRANGERS].map(|size| Arc::new(Semaphore::new(size)));
+        Arc::new(Self { backend, intake, trust, strangers, sockets })
     }
 
     /// Serves until `stop`, and then until every client's connection has closed, which is soon.
@@ -67,23 +74,25 @@ impl Server {
         tasks.wait().await;
     }
 
-    async fn meet(
-        self: Arc<Self>,
-        mut stream: BoxStream,
-        turn: OwnedSemaphorePermit,
-        stop: CancellationToken,
-    ) {
-        let greeted = stop.run_until_cancelled(timeout(HANDSHAKE_TIME, greet(&mut stream))).await;
-        let Some(Ok(Ok(kind))) = greeted else { return };
+    async fn meet(self: Arc<Self>, stream: BoxStream, turn: OwnedSemaphorePermit, stop: CancellationToken) {
+        let greeting = async {
+            let (mut stream, proof) = self.trust.accept(stream).await?;
+            greet(&mut stream).await.map(|kind| (stream, proof, kind))
+        };
+        let greeted = stop.run_until_cancelled(timeout(HANDSHAKE_TIME, Box::pin(greeting))).await;
+        let Some(Ok(Ok((stream, proof, kind)))) = greeted else { return };
         let failure = match kind.map(|kind| (kind, self.sockets.try_acquire())) {
             Ok((Kind::Peer, _)) => {
                 let backend = self.backend.clone();
-                return drop(tokio::spawn(async move { backend.accept_peer(stream).await }));
+                return drop(tokio::spawn(async move { backend.accept_peer(stream, proof, turn).await }));
             }
-            Ok((Kind::Client, Ok(_socket))) => {
-                drop(turn);
-                return connection::run(&self, stream, Caller::Open, &stop).await;
-            }
+            Ok((Kind::Client, Ok(_socket))) => match self.trust.caller(&proof) {
+                Ok(caller) => {
+                    drop(turn);
+                    return connection::run(&self, stream, caller, &proof, &stop).await;
+                }
+                Err(failure) => failure,
+            },
             Ok((Kind::Client, Err(_))) => Code::Unavailable.because(
                 "this repository has as many connections as it can take: use another, or raise its \
                  limit on open files",

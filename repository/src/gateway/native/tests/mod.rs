@@ -1,5 +1,7 @@
 //! Connections and relays over pipes in memory, with a backend that echoes.
 
+mod strangers;
+
 use std::collections::BTreeMap;
 use std::io;
 use std::sync::Arc;
@@ -11,9 +13,9 @@ use restante_protocol::call::{ClusterCall, Reply};
 use restante_protocol::frame::{self, GREETING_BYTES, Kind};
 use restante_protocol::limits::{CONNECTION_IDLE, MAX_CHANNELS, MAX_FRAME_BYTES, MAX_PAYLOAD_BYTES};
 use restante_protocol::wire::{Hello, Publish, Request, Response, Welcome};
-use restante_protocol::{Code, Event, Failure, Name};
+use restante_protocol::{Code, Event, Failure, Name, PublicKey};
 use tokio::io::{AsyncReadExt, AsyncWriteExt, ReadHalf, WriteHalf};
-use tokio::sync::{Semaphore, mpsc};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
@@ -24,7 +26,7 @@ use super::*;
 use crate::delivery::channel::Channel;
 use crate::host::{BoxStream, Listener, Network};
 use crate::limits::{HANDSHAKE_TIME, INTAKE_BYTES, KIB, RELAY_SILENCE};
-use crate::trust::Caller;
+use crate::trust::{Caller, Proof, Trust};
 
 const CLUSTER: Option<Uuid> = Some(Uuid::from_u128(1));
 const LONG: Duration = Duration::from_secs(600);
@@ -102,6 +104,10 @@ impl Backend for Echo {
         Welcome { cluster: self.cluster, repository: Name::default(), repositories: Vec::new() }
     }
 
+    fn has_user_with(&self, key: &PublicKey) -> bool {
+        *key == crate::trust::tests::key(1).public()
+    }
+
     fn serve<'a>(
         &'a self,
         _: Caller,
@@ -116,7 +122,7 @@ impl Backend for Echo {
         })
     }
 
-    fn accept_peer(&self, mut stream: BoxStream) -> BoxFuture<'_, ()> {
+    fn accept_peer(&self, mut stream: BoxStream, _: Proof, _: OwnedSemaphorePermit) -> BoxFuture<'_, ()> {
         Box::pin(async move { stream.write_all(b"peer").await.unwrap() })
     }
 }
@@ -132,9 +138,10 @@ struct Running {
 async fn start(pipes: &Arc<Pipes>, address: &str, cluster: Option<Uuid>, targets: &[&str]) -> Running {
     let (sockets, (sender, ended), stop) =
         (Arc::new(Semaphore::new(2)), mpsc::channel(8), CancellationToken::new());
-    let relay = Relay { network: pipes.clone(), sockets: sockets.clone() };
+    let trust = crate::trust::tests::open(0).await;
+    let relay = Relay { network: pipes.clone(), trust: trust.clone(), sockets: sockets.clone() };
     let targets = targets.iter().map(|target| target.to_string()).collect();
-    let server = Server::new(Arc::new(Echo { cluster, targets, relay, ended: sender }), sockets);
+    let server = Server::new(Arc::new(Echo { cluster, targets, relay, ended: sender }), trust, sockets);
     let listening = tokio::spawn(server.clone().listen(pipes.listen(address).await.unwrap(), stop.clone()));
     Running { server, ended, stop, listening }
 }
