@@ -158,7 +158,7 @@ fn a_repository_that_was_down_catches_up_with_new_keys_and_members() {
     let mut cluster = with_orders(3);
     let before = cluster.cli("cluster keys").ok().stdout;
     cluster.kill("c");
-    cluster.cli("cluster rotate c --timeout 1s").fails(1, "gave up");
+    cluster.cli("cluster rotate c").fails(1, "c is down");
     for name in ["a", "b", "a"] {
         cluster.cli(&format!("cluster rotate {name}")).ok();
     }

@@ -75,8 +75,10 @@ impl Cluster {
         let id = self.read(|catalog| catalog.repository_named(name))?;
         let next = |catalog: &Catalog| catalog.roster().members.get(&id).copied().filter(|key| *key != old);
         if self.read(next).is_none() {
-            if !self.peers.is_up(id) {
-                return Err(Code::Unavailable.because(format!("{name} is down, and makes its keys itself")));
+            if timeout(ADMIN_WAIT, self.peers.until_up(id)).await.is_err() {
+                return Err(
+                    Code::Refused.because(format!("{name} is down, and makes its own keys: start it"))
+                );
             }
             // The new key ends the link, which may cost the answer.
             match self.ask_to_rotate(id, old).await {
