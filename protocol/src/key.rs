@@ -35,6 +35,21 @@ impl PublicKey {
         &self.0
     }
 
+    /// Reads the text of a key without checking its point, which takes longer than a whole record.
+    /// [`Self::verifies`] checks it anyway.
+    pub(crate) fn mentioned<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Self>, D::Error> {
+        Ok(Some(Self(Self::decode(&String::deserialize(from)?).map_err(D::Error::custom)?)))
+    }
+
+    fn decode(text: &str) -> Result<[u8; 32], Failure> {
+        let bytes = STANDARD.decode(text).unwrap_or_default();
+        let key = bytes.strip_prefix(&[ALGORITHM]).and_then(|key| key.try_into().ok());
+        // The text is not repeated, in case it is a secret key.
+        key.ok_or_else(|| {
+            Code::Invalid.because("a public key is 44 characters of base64, as `restante key show` prints it")
+        })
+    }
+
     /// Whether `signature` is this key's, over `message`, by the strict rules.
     pub fn verifies(&self, message: &[u8], signature: &Signature) -> bool {
         VerifyingKey::from_bytes(&self.0).and_then(|key| key.verify_strict(message, &signature.0)).is_ok()
@@ -57,12 +72,7 @@ impl FromStr for PublicKey {
     type Err = Failure;
 
     fn from_str(text: &str) -> Result<Self, Failure> {
-        let bytes = STANDARD.decode(text).unwrap_or_default();
-        let key = bytes.strip_prefix(&[ALGORITHM]).and_then(|key| key.try_into().ok());
-        // The text is not repeated, in case it is a secret key.
-        Self::from_bytes(key.ok_or_else(|| {
-            Code::Invalid.because("a public key is 44 characters of base64, as `restante key show` prints it")
-        })?)
+        Self::from_bytes(Self::decode(text)?)
     }
 }
 

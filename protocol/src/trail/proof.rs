@@ -86,6 +86,8 @@ impl Proof {
 
     /// The file's content.
     pub fn to_json(&self) -> String {
-        serde_json::to_string_pretty(self).expect("a proof always encodes") + "\n"
+        let json = serde_json::to_string_pretty(self).expect("a proof always encodes");
+        // The dash of a signature line would not survive a shell that recodes what it redirects.
+        json.replace('\u{2014}', "\\u2014") + "\n"
     }
 }

@@ -23,7 +23,7 @@ pub struct Record {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub user: Option<Name>,
     /// The key with which the caller connected.
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(default, skip_serializing_if = "Option::is_none", deserialize_with = "PublicKey::mentioned")]
     pub key: Option<PublicKey>,
 }
 
