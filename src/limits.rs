@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use restante_protocol::limits::{MAX_HEADER_BYTES, MAX_PAYLOAD_BYTES};
+use restante_protocol::limits::{MAX_HEADER_BYTES, MAX_PAYLOAD_BYTES, MAX_RECORD_BYTES};
 
 /// Bytes that `pub` asks of stdin at once: about one batch.
 pub const INPUT_CHUNK_BYTES: usize = 256 * 1024;
@@ -36,3 +36,13 @@ pub const HANDOVER_INTERVAL: Duration = Duration::from_millis(50);
 pub const MAX_KEY_FILE_BYTES: u64 = 64 * 1024;
 /// How often each of a repository's threads returns free memory to the system.
 pub const MEMORY_RETURN_INTERVAL: std::time::Duration = std::time::Duration::from_secs(5);
+/// Bytes in an auditor's file of keys: room for thousands of repositories, in UTF-16.
+pub const MAX_KEYS_FILE_BYTES: usize = 4 * 1024 * 1024;
+/// Bytes in a proof, which is read whole: room for the largest record beside a batch and hashes.
+pub const MAX_PROOF_BYTES: usize = 2 * MAX_RECORD_BYTES;
+/// Bars in a lane of a report's timeline. It is even, since slots are merged in pairs.
+pub const TIMELINE_SLOTS: usize = 160;
+/// Lanes of that timeline: about a screen of them.
+pub const TIMELINE_LANES: usize = 16;
+/// Records that such a report lists in words.
+pub const TIMELINE_MOMENTS: usize = 300;

@@ -1,5 +1,6 @@
 //! One module for each group of commands.
 
+mod audit;
 mod bench;
 mod bundle;
 mod cluster;
@@ -25,7 +26,7 @@ use crate::global::Global;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// Watch a subscriber recover what it missed while a repository is killed
+    /// Watch a subscriber recover what it missed while a repository is killed, and prove it
     Demo,
     /// Run three local repositories until Ctrl-C
     Dev(dev::Args),
@@ -47,7 +48,7 @@ pub enum Command {
     /// lose it. --exec gives at least once, and --out exactly once.
     #[command(visible_alias = "subscribe")]
     Sub(subscribe::Args),
-    /// Print stored events, and record nothing
+    /// Print stored events, without a subscription
     Replay(replay::Args),
     /// Acknowledge events by number
     Ack(settle::Events),
@@ -62,6 +63,9 @@ pub enum Command {
     /// List and remove named publishers
     #[command(subcommand)]
     Publisher(publisher::Command),
+    /// Read, export and verify a topic's trail
+    #[command(subcommand)]
+    Audit(audit::Command),
     /// List, check, drain and remove repositories
     #[command(subcommand)]
     Cluster(cluster::Command),
@@ -99,6 +103,7 @@ impl Command {
             Self::Dead(command) => dead::run(command, global).await,
             Self::Subscription(command) => subscription::run(command, global).await,
             Self::Publisher(command) => publisher::run(command, global).await,
+            Self::Audit(command) => audit::run(command, global).await,
             Self::Cluster(command) => cluster::run(command, global).await,
             Self::Bundle(command) => bundle::run(command, global).await,
             Self::Ping(args) => ping::run(args, global).await,

@@ -1,4 +1,4 @@
-//! Keeps users' text from controlling a terminal.
+//! Keeps users' text from controlling a terminal, a page or a spreadsheet.
 
 use std::fmt::Write;
 
@@ -45,6 +45,22 @@ pub fn json(json: &str) -> String {
     text
 }
 
+/// Text for an element or a quoted attribute.
+pub fn html(text: &str) -> String {
+    let entities = [('&', "&amp;"), ('<', "&lt;"), ('>', "&gt;"), ('"', "&quot;"), ('\'', "&#39;")];
+    entities.into_iter().fold(line(text), |text, (c, entity)| text.replace(c, entity))
+}
+
+/// A quoted field. An apostrophe goes before whatever a spreadsheet could take for a formula, also
+/// after a semicolon, at which some split a line whatever the quotes.
+pub fn csv(text: &str) -> String {
+    let guard = |part: &str| {
+        let is_formula = part.trim_start_matches([' ', '"']).starts_with(['=', '+', '-', '@']);
+        format!("{}{}", if is_formula { "'" } else { "" }, part.replace('"', "\"\""))
+    };
+    format!("\"{}\"", Vec::from_iter(line(text).split(';').map(guard)).join(";"))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -54,6 +70,12 @@ mod tests {
         assert_eq!(line(b"\x1b[2J\r\n\xff \xc3\xa9"), r"\x1b[2J\r\n\xff é");
         assert_eq!(line("\u{9b}\u{202e}"), r"\u{9b}\u{202e}");
         assert_eq!(block("a\tb\nc\x07"), "a\tb\nc\\x07");
+    }
+
+    #[test]
+    fn markup_and_formulas_become_text() {
+        assert_eq!(html("<a b='c'>&\"\x1b"), r"&lt;a b=&#39;c&#39;&gt;&amp;&quot;\x1b");
+        assert_eq!(csv("=1+1,\"a\"\n; @b;c-d"), r#""'=1+1,""a""\n;' @b;c-d""#);
     }
 
     #[test]

@@ -11,7 +11,7 @@ use std::fmt::Display;
 use std::io::{self, ErrorKind, IsTerminal, Write};
 
 pub use progress::Progress;
-pub use report::{Cell, Row, print_check, print_details, print_table, print_value};
+pub use report::{Cell, Row, csv, label, print_check, print_details, print_table, print_value};
 
 use crate::error::{Cannot, Exit, Result};
 

@@ -21,6 +21,14 @@ impl Cell {
         Self { json: json.into(), text: escape::line(text.to_string()) }
     }
 
+    pub fn value(&self) -> &Value {
+        &self.json
+    }
+
+    pub fn text(&self) -> &str {
+        &self.text
+    }
+
     pub fn size(bytes: u64) -> Self {
         Self::new(bytes, show_size(bytes))
     }
@@ -73,13 +81,23 @@ impl Row {
         self
     }
 
+    /// Its fields, and then those of `more`.
+    pub fn and(mut self, more: Self) -> Self {
+        self.0.extend(more.0);
+        self
+    }
+
+    pub fn cells(&self) -> impl Iterator<Item = (&str, &Cell)> {
+        self.0.iter().map(|(key, cell)| (*key, cell))
+    }
+
     fn json(&self) -> String {
         let fields: Vec<_> = self.0.iter().map(|(key, cell)| format!("\"{key}\":{}", cell.json)).collect();
         escape::json(&format!("{{{}}}", fields.join(","))) + "\n"
     }
 }
 
-fn label(key: &str) -> String {
+pub fn label(key: &str) -> String {
     key.trim_end_matches("_ms").replace('_', " ")
 }
 
@@ -121,6 +139,18 @@ pub fn print_check(json: bool, report: &CheckReport, passed: impl Display) -> Re
         0 => Ok(()),
         count => Err(Exit::Unverified.because(format_args!("the check found {}", counted(count, "problem")))),
     }
+}
+
+/// RFC 4180, with a column for each of `keys`. Numbers are as in JSON.
+pub fn csv(keys: &[&str], rows: impl Iterator<Item = Row>) -> String {
+    let field = |row: &Row, key| match row.cells().find(|(found, _)| *found == key) {
+        None | Some((_, Cell { json: Value::Null, .. })) => String::new(),
+        Some((_, Cell { json: Value::Array(items), .. })) if items.is_empty() => String::new(),
+        Some((_, Cell { json: json @ (Value::Number(_) | Value::Bool(_)), .. })) => json.to_string(),
+        Some((_, cell)) => escape::csv(&cell.text),
+    };
+    let lines = rows.map(|row| Vec::from_iter(keys.iter().map(|key| field(&row, *key))).join(","));
+    std::iter::once(keys.join(",")).chain(lines).map(|line| line + "\r\n").collect()
 }
 
 fn table(rows: Vec<Row>) -> String {

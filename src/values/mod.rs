@@ -6,7 +6,7 @@ mod position;
 use std::ops::RangeInclusive;
 
 pub use amount::{duration, positive, rate, show_duration, show_rate, show_size, size};
-pub use position::{end, show_time, start};
+pub use position::{end, moment, show_time, start};
 
 /// The error is shown after the flag and the value.
 pub type Parsed<T> = Result<T, String>;

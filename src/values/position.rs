@@ -18,6 +18,12 @@ pub fn end(text: &str) -> Parsed<Position> {
     position(text, SystemTime::now().into(), LAST_MOMENT_OF_A_DAY)
 }
 
+/// A time. A date is its first moment, in UTC.
+pub fn moment(text: &str) -> Parsed<Timestamp> {
+    time(text, SystemTime::now().into(), Duration::ZERO)
+        .ok_or("expected a time: 2026-03-01T12:00:00Z, 2026-03-01, or a duration ago such as 10m".into())
+}
+
 fn position(text: &str, now: Timestamp, time_of_day: Duration) -> Parsed<Position> {
     match text {
         "first" => Ok(Position::First),

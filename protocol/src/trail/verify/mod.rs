@@ -21,6 +21,9 @@ pub use proof::verify_proof;
 use super::{Checkpoint, Keys, Numbers, Parent, SignedCheckpoint, VerifierKey};
 use crate::{Name, PublicKey, Timestamp};
 
+/// How the problem begins when all is well, except that the policy's payload is not there.
+pub const NO_SUCH_PAYLOAD: &str = "no event here has this payload";
+
 /// What the auditor brings.
 #[derive(Clone, Debug, Default)]
 pub struct Policy {

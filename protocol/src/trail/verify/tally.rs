@@ -1,7 +1,7 @@
 //! The checks that exports and proofs share, and the count of what passed them.
 
 use super::signers::quorum;
-use super::{Policy, Problem, Verified, flaw, require};
+use super::{NO_SUCH_PAYLOAD, Policy, Problem, Verified, flaw, require};
 use crate::limits::{MAX_BATCH_EVENTS, MAX_PAYLOAD_MATCHES, MAX_SIGNED_EVENTS};
 use crate::trail::{
     AckStatement, BatchStatement, Digest, Numbers, SignedAck, SignedCheckpoint, Stored, Voter,
@@ -117,11 +117,11 @@ impl<'a> Tally<'a> {
         let advice = if has_hashes || !self.found.content.is_empty() {
             ""
         } else {
-            ", as far as can be told: without --signed-acks, that takes an export with --events"
+            ", as far as can be told: without --signed-acks, that takes an export or a proof made with --events"
         };
         require!(
             self.policy.payload.is_none() || !self.found.matches.is_empty(),
-            "no event here has this payload{advice}"
+            "{NO_SUCH_PAYLOAD}{advice}"
         );
         Ok(self.found)
     }

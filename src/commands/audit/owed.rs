@@ -1,0 +1,92 @@
+//! What a subscription is still owed, worked out from its records.
+//!
+//! The trail has no subjects, so with a filter this includes events that may turn out not to match.
+
+use std::ops::Range;
+
+use rangemap::RangeSet;
+use restante_protocol::trail::{Fact, Numbers, Settings};
+
+pub struct Owed {
+    /// From the start of the numbers to their end, so that storing events changes nothing here.
+    open: RangeSet<u64>,
+    /// Dead letters that were retried. Retention keeps them, and a filter has matched them.
+    retried: RangeSet<u64>,
+    dead: RangeSet<u64>,
+    /// `None` if the record that added it is pruned.
+    pub subjects: Option<Vec<String>>,
+    pub removed: bool,
+}
+
+impl Default for Owed {
+    fn default() -> Self {
+        Self::from_event(1, None)
+    }
+}
+
+fn subjects(settings: &Settings) -> Vec<String> {
+    let filters =
+        settings.iter().find(|(name, _)| *name == "subjects").and_then(|(_, value)| value.as_array());
+    filters.into_iter().flatten().filter_map(|filter| filter.as_str().map(str::to_owned)).collect()
+}
+
+fn count(ranges: impl Iterator<Item = Range<u64>>) -> u64 {
+    ranges.map(|seqs| seqs.end - seqs.start).sum()
+}
+
+impl Owed {
+    fn from_event(seq: u64, subjects: Option<Vec<String>>) -> Self {
+        let open = RangeSet::from_iter(Some(seq..u64::MAX).filter(|seqs| !seqs.is_empty()));
+        Self { open, retried: RangeSet::new(), dead: RangeSet::new(), subjects, removed: false }
+    }
+
+    /// Takes a record of this subscription.
+    pub fn take(&mut self, fact: &Fact) {
+        match fact {
+            Fact::SubscriptionAdded { from, settings, .. } => {
+                *self = Self::from_event(*from, Some(subjects(settings)))
+            }
+            Fact::SubscriptionSought { from, .. } => *self = Self::from_event(*from, self.subjects.take()),
+            Fact::SubscriptionRemoved { .. } => {
+                *self = Self { removed: true, ..Self::from_event(u64::MAX, self.subjects.take()) };
+            }
+            Fact::Ack { seqs, through, .. } => {
+                self.settle(seqs);
+                through.iter().for_each(|through| self.open.remove(0..through.saturating_add(1)));
+            }
+            Fact::Gap { seqs, .. } => self.settle(seqs),
+            Fact::DeadLetter { seqs, .. } => {
+                self.settle(seqs);
+                self.dead.extend(seqs.ranges().iter().cloned());
+            }
+            Fact::Retried { seqs, .. } => {
+                self.settle(seqs);
+                self.retried.extend(seqs.ranges().iter().cloned());
+            }
+            _ => {}
+        }
+    }
+
+    fn settle(&mut self, seqs: &Numbers) {
+        for set in [&mut self.open, &mut self.retried, &mut self.dead] {
+            seqs.ranges().iter().for_each(|seqs| set.remove(seqs.clone()));
+        }
+    }
+
+    pub fn may_be_filtered(&self) -> bool {
+        self.subjects.as_ref().is_none_or(|subjects| !subjects.is_empty())
+    }
+
+    /// How many it is owed of `wanted`: the stored events, less those dropped because nobody was.
+    pub fn outstanding(&self, wanted: &RangeSet<u64>) -> u64 {
+        count(self.open.intersection(wanted)) + count(self.retried.iter().cloned())
+    }
+
+    pub fn is_open(&self, seq: u64) -> bool {
+        self.open.contains(&seq)
+    }
+
+    pub fn dead_letters(&self) -> u64 {
+        count(self.dead.iter().cloned())
+    }
+}
