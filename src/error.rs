@@ -40,7 +40,11 @@ impl Error {
 
 impl From<restante_client::Error> for Error {
     fn from(error: restante_client::Error) -> Self {
-        let exit = if error.kind() == ErrorKind::Unknown { Exit::Unknown } else { Exit::Failed };
+        let exit = match error.kind() {
+            ErrorKind::Unknown => Exit::Unknown,
+            ErrorKind::Unverified => Exit::Unverified,
+            _ => Exit::Failed,
+        };
         exit.because(error)
     }
 }

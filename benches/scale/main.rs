@@ -9,6 +9,7 @@ mod failover;
 mod harness;
 mod reading;
 mod restart;
+mod signed;
 mod subscriptions;
 mod topics;
 
@@ -23,12 +24,13 @@ use self::harness::Cluster;
 
 type Case = fn() -> LocalBoxFuture<'static, ()>;
 
-const CASES: [(&str, Case); 6] = [
+const CASES: [(&str, Case); 7] = [
     ("failover", || failover::run().boxed_local()),
     ("topics", || topics::run().boxed_local()),
     ("subscriptions", || subscriptions::run().boxed_local()),
     ("device", || reading::device().boxed_local()),
     ("pacing", || reading::pacing().boxed_local()),
+    ("signed", || signed::run().boxed_local()),
     ("restart", || restart::run().boxed_local()),
 ];
 

@@ -38,6 +38,7 @@ fn effect(request: &Request) -> Effect {
         Request::Topic(_, call) => match call {
             T::Info | T::Publisher { .. } | T::Subscription { .. } => Effect::Reads,
             T::ListPublishers { .. } | T::ListSubscriptions { .. } | T::ListDead { .. } => Effect::Reads,
+            T::Unsettled { .. } => Effect::Reads,
             T::RemovePublisher { .. } | T::RemoveSubscription { .. } => Effect::Removes,
             T::Edit { .. } | T::AddSubscription { .. } | T::EditSubscription { .. } => Effect::Sets,
             T::Seek { .. } | T::Ack { .. } => Effect::Sets,

@@ -1,12 +1,14 @@
 //! What subscribers and readers hand to the program.
 
 use std::ops::Range;
+use std::sync::Arc;
 use std::time::Duration;
 
 use restante_protocol::wire::Run;
 
+use crate::examine::Findings;
 use crate::subscriber::Receipt;
-use crate::{Event, Name, Timestamp};
+use crate::{Event, Name, PublicKey, Timestamp};
 
 /// One item of a [`Subscriber`](crate::Subscriber) or a [`Reader`](crate::Reader).
 #[derive(Clone, Debug)]
@@ -37,11 +39,16 @@ pub struct Message {
     pub attempt: u32,
     /// What was published. The payload shares memory with its neighbours: copy it to keep it for long.
     pub event: Event,
+    pub(crate) findings: Option<Arc<Findings>>,
     pub(crate) receipt: Option<Receipt>,
 }
 
 impl Message {
-    pub(crate) fn all_of(run: &Run, attempt: u32) -> impl Iterator<Item = Self> {
+    pub(crate) fn all_of(
+        run: &Run,
+        attempt: u32,
+        findings: Option<Arc<Findings>>,
+    ) -> impl Iterator<Item = Self> {
         run.batch.events().zip(0..).map(move |(event, offset)| Self {
             seq: run.seq.saturating_add(offset),
             time: run.time,
@@ -49,13 +56,19 @@ impl Message {
             counter: run.counter.saturating_add(offset),
             attempt,
             event: event.decode(),
+            findings: findings.clone(),
             receipt: None,
         })
     }
 
+    /// The key with which its publisher signed it, on a stream that was opened with `signed_by`.
+    pub fn signer(&self) -> Option<PublicKey> {
+        self.findings.as_ref()?.signer
+    }
+
     /// Acknowledges it, so that it never comes again.
     pub fn ack(&self) {
-        self.receipt.iter().for_each(Receipt::ack);
+        self.receipt.iter().for_each(|receipt| receipt.ack(self.findings.as_deref()));
     }
 
     /// Reports a failure. It comes again after the subscription's back-off.
@@ -93,6 +106,6 @@ impl Gap {
 
     /// Accepts the loss. Until then, every new subscriber is told of it.
     pub fn ack(&self) {
-        self.receipt.iter().for_each(Receipt::ack);
+        self.receipt.iter().for_each(|receipt| receipt.ack(None));
     }
 }

@@ -38,6 +38,7 @@ mod claim;
 mod client;
 mod delivery;
 mod error;
+mod examine;
 mod limits;
 mod net;
 mod options;

@@ -94,6 +94,8 @@ pub const MAX_PREFETCH_EVENTS: u32 = 1 << 20;
 pub const EAGER_SETTLES: usize = 2;
 /// Ranges that a subscriber notes before it merges them, while it cannot send them.
 pub const NOTED_RANGES: usize = 4096;
+/// Unacknowledged events whose hashes a signing subscriber keeps for `ack_through`: 64 MiB.
+pub const HELD_HASHES: u64 = 1 << 21;
 /// Looks, within one ACK deadline, at an event that is reported as taken but not handed out.
 pub const STAGED_CHECKS: u32 = 3;
 /// Such an event's deadline starts again if more than one part in this many has passed.

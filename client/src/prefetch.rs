@@ -4,9 +4,11 @@
 //! one batch that it may overdraw. Events stay encoded until their run is next.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 
 use restante_protocol::wire::{Item, Request};
 
+use crate::examine::Findings;
 use crate::limits::MAX_PREFETCH_EVENTS;
 use crate::{Delivery, Error, ErrorKind, Gap, Message, Result};
 
@@ -43,7 +45,7 @@ impl Amount {
 #[derive(Default)]
 pub(crate) struct Prefetch {
     window: Amount,
-    items: VecDeque<Item>,
+    items: VecDeque<(Item, Option<Arc<Findings>>)>,
     /// What is left of the item that was last taken from `items`, and that item's bytes.
     decoded: VecDeque<Delivery>,
     decoded_bytes: i64,
@@ -75,23 +77,23 @@ impl Prefetch {
         if is_sound && self.granted.events >= 0 { Ok(()) } else { Err(Error::unexpected()) }
     }
 
-    pub fn push(&mut self, item: Item) {
+    pub fn push(&mut self, item: Item, findings: Option<Arc<Findings>>) {
         self.buffered.add(Amount::of(&item), 1);
         match (self.items.back_mut(), item) {
-            (Some(Item::Gap(last)), Item::Gap(gap)) if last.end == gap.start => last.end = gap.end,
-            (_, item) => self.items.push_back(item),
+            (Some((Item::Gap(last), _)), Item::Gap(gap)) if last.end == gap.start => last.end = gap.end,
+            (_, item) => self.items.push_back((item, findings)),
         }
     }
 
     pub fn front(&mut self) -> Option<&mut Delivery> {
         while self.decoded.is_empty() {
             self.buffered.bytes -= std::mem::take(&mut self.decoded_bytes);
-            let item = self.items.pop_front()?;
+            let (item, findings) = self.items.pop_front()?;
             self.decoded_bytes = Amount::of(&item).bytes;
             match item {
                 Item::Gap(seqs) => self.decoded.push_back(Delivery::Gap(Gap::new(seqs))),
                 Item::Events { run, attempt } => {
-                    self.decoded.extend(Message::all_of(&run, attempt).map(Delivery::Message));
+                    self.decoded.extend(Message::all_of(&run, attempt, findings).map(Delivery::Message));
                 }
             }
         }

@@ -5,13 +5,17 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use restante_protocol::call::{ClusterCall, Reply, Route, TopicCall};
+use restante_protocol::trail::Origin;
 use restante_protocol::wire::{Request, TopicRef};
 use uuid::Uuid;
 
 use crate::call::call;
 use crate::net::Pool;
 use crate::steering::Steering;
-use crate::{Event, Name, Position, Publisher, Replay, Result, RoundTrip, Stored, Subscribe};
+use crate::{
+    Error, ErrorKind, Event, Name, Position, Publisher, Replay, Result, RoundTrip, SecretKey, Stored,
+    Subscribe,
+};
 
 /// One topic, from [`Client::topic`](crate::Client::topic). Clones share everything.
 ///
@@ -24,13 +28,14 @@ pub struct Topic {
     generation: u64,
     pub(crate) steering: Arc<Steering>,
     publisher: Arc<Mutex<Option<Publisher>>>,
+    pub(crate) batch_key: Option<Arc<SecretKey>>,
 }
 
 impl Topic {
     pub(crate) fn new(pool: Arc<Pool>, name: Name, Route { id, generation, members }: Route) -> Self {
         let reference = TopicRef { name: name.clone(), known: Some((id, generation)) };
         let steering = Steering::new(pool, Some(reference), members);
-        Self { name, id, generation, steering, publisher: Arc::default() }
+        Self { name, id, generation, steering, publisher: Arc::default(), batch_key: None }
     }
 
     /// Its name.
@@ -46,6 +51,14 @@ impl Topic {
     /// Which history of the topic its numbers belong to.
     pub fn generation(&self) -> u64 {
         self.generation
+    }
+
+    /// A handle on the same topic, whose publishers sign each batch with the client's key.
+    ///
+    /// Readers check the signatures with [`Subscribe::signed_by`] and [`Replay::signed_by`].
+    pub fn signing(&self) -> Result<Self> {
+        let batch_key = Some(Arc::new(self.key("signing batches")?));
+        Ok(Self { publisher: Arc::default(), batch_key, ..self.clone() })
     }
 
     /// Stores one event. When this returns, it is on a majority's disks.
@@ -100,6 +113,21 @@ impl Topic {
     /// Measures the round trip to each member. It waits a few seconds for silent ones.
     pub async fn ping(&self) -> Result<Vec<RoundTrip>> {
         Ok(self.steering.round_trips().await)
+    }
+
+    /// What every signature on this topic names.
+    pub(crate) fn origin(&self) -> Origin {
+        let (cluster, topic) = (self.steering.pool.cluster(), self.name.clone());
+        Origin { cluster, topic, topic_id: self.id, generation: self.generation }
+    }
+
+    pub(crate) fn key(&self, purpose: &str) -> Result<SecretKey> {
+        self.steering.pool.key.clone().ok_or_else(|| {
+            Error::new(
+                ErrorKind::Invalid,
+                format!("{purpose} takes a key, and this client has none: connect with one"),
+            )
+        })
     }
 
     pub(crate) fn reference(&self) -> TopicRef {

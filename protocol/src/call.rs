@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use crate::limits::{MAX_PAGE_BYTES, MAX_PAGE_ROWS};
-use crate::wire::{Seqs, TopicRef};
+use crate::wire::{Seqs, SignedAcks, TopicRef};
 use crate::{
     BundleInfo, CheckReport, Name, Position, PublicKey, PublisherInfo, RepositoryInfo, RepositoryKey, Role,
     SubscriptionInfo, SubscriptionSetting, TopicInfo, TopicListing, TopicSetting, Voucher,
@@ -124,14 +124,17 @@ pub enum TopicCall {
     Seek { name: Name, to: Position },
     /// `Done`.
     RemoveSubscription { name: Name },
-    /// `Done`.
-    Ack { name: Name, seqs: Seqs },
+    /// `signed` is as in a [`Settle`](crate::wire::Settle). `Done`.
+    Ack { name: Name, seqs: Seqs, signed: Option<Box<SignedAcks>> },
     /// Counts a failed delivery. Without `delay`, the back-off applies. `Done`.
     Nak { name: Name, seqs: Seqs, delay: Option<Duration> },
     /// Answered by [`Response::Dead`](crate::wire::Response::Dead). An empty page is the last.
     ListDead { name: Name, after: u64 },
     /// Sends these dead letters again, or all of them. `Count`.
     RetryDead { name: Name, seqs: Option<Seqs> },
+    /// The first of these events that the subscription is owed or has given up, so that an `Ack`
+    /// can be signed. Answered by [`Response::Unsettled`](crate::wire::Response::Unsettled).
+    Unsettled { name: Name, seqs: Seqs },
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -36,6 +36,8 @@ pub enum Code {
     Storage,
     /// The caller is not a user, or lacks the right. Trying again does not help.
     Denied,
+    /// An event does not bear the signature that its reader asked for.
+    Unverified,
 }
 
 /// A failed request: its kind, and a sentence that names the cause.

@@ -69,6 +69,8 @@ pub const MAX_JOIN_TOKEN_LIFETIME: Duration = Duration::from_secs(30 * 24 * 60 *
 
 /// Events in one signed ACK. A proof of one of them carries the hashes of all.
 pub const MAX_SIGNED_EVENTS: u64 = 4096;
+/// Events in a batch that its publisher signs. Whoever verifies one is sent the hashes of all.
+pub const MAX_SIGNED_BATCH_EVENTS: u32 = 1024;
 /// Signatures on one checkpoint: every voter's, and room for witnesses.
 pub const MAX_NOTE_SIGNATURES: usize = 100;
 /// Bytes in a checkpoint: room for that many signatures, of any algorithm.

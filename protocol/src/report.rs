@@ -177,6 +177,8 @@ pub struct SubscriptionInfo {
     pub retrying: u64,
     /// Events that reached the delivery limit.
     pub dead: u64,
+    /// Whether its ACKs must be signed.
+    pub signed_acks: bool,
 }
 
 /// The result of checking a bundle or a cluster.

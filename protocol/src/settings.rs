@@ -71,6 +71,7 @@ pub enum TopicSetting {
     MaxReplayRate(Option<Rate>),
     StaleReplay(bool),
     TrailMaxAge(Option<Duration>),
+    SignedAcks(bool),
 }
 
 impl TopicSetting {
@@ -114,6 +115,9 @@ pub struct TopicSettings {
     /// Prunes the trail's records at this age. Without it they stay as long as their events and at
     /// least a day, or for ever with signed ACKs.
     pub trail_max_age: Option<Duration>,
+    /// Whether subscribers sign their ACKs, and the trail keeps each event's hashes. It is fixed
+    /// when the topic is made.
+    pub signed_acks: bool,
 }
 
 impl Default for TopicSettings {
@@ -127,6 +131,7 @@ impl Default for TopicSettings {
             max_replay_rate: None,
             stale_replay: true,
             trail_max_age: None,
+            signed_acks: false,
         }
     }
 }
@@ -143,6 +148,7 @@ impl TopicSettings {
             TopicSetting::MaxReplayRate(value) => self.max_replay_rate = value,
             TopicSetting::StaleReplay(value) => self.stale_replay = value,
             TopicSetting::TrailMaxAge(value) => self.trail_max_age = value,
+            TopicSetting::SignedAcks(value) => self.signed_acks = value,
         }
     }
 }
@@ -169,6 +175,7 @@ pub enum SubscriptionSetting {
     MaxDeliveries(Option<u32>),
     Backoff(Duration),
     MaxBackoff(Duration),
+    Exempt(bool),
 }
 
 impl SubscriptionSetting {
@@ -207,6 +214,8 @@ pub struct SubscriptionSettings {
     pub backoff: Duration,
     /// The longest wait that doubling leads to.
     pub max_backoff: Duration,
+    /// Whether it need not sign, on a topic with signed ACKs. Only the topic's admins may set it.
+    pub exempt: bool,
 }
 
 impl Default for SubscriptionSettings {
@@ -219,6 +228,7 @@ impl Default for SubscriptionSettings {
             max_deliveries: None,
             backoff: Duration::from_millis(100),
             max_backoff: Duration::from_secs(60),
+            exempt: false,
         }
     }
 }
@@ -243,6 +253,7 @@ impl SubscriptionSettings {
             SubscriptionSetting::MaxDeliveries(value) => self.max_deliveries = *value,
             SubscriptionSetting::Backoff(value) => self.backoff = *value,
             SubscriptionSetting::MaxBackoff(value) => self.max_backoff = *value,
+            SubscriptionSetting::Exempt(value) => self.exempt = *value,
         }
     }
 

@@ -3,18 +3,21 @@
 //!
 //! Channel 0 is the connection's own. The client opens any other by using a fresh number, with a
 //! call or with one of the three opening requests. The repository ends it with [`Response::Reply`],
-//! [`Response::Dead`], [`Response::Trail`], [`Response::Closed`] or [`Response::Failed`]. Messages
-//! for a channel that has ended are ignored. `Failed` on channel 0 ends the connection.
+//! [`Response::Dead`], [`Response::Trail`], [`Response::Unsettled`], [`Response::Closed`] or
+//! [`Response::Failed`]. Messages for a channel that has ended are ignored. `Failed` on channel 0
+//! ends the connection.
 
 use std::ops::Range;
 use std::time::Duration;
 
+use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use crate::batch::{Batch, EventHash};
 use crate::call::{ClusterCall, Reply, TopicCall};
 use crate::trail::call::{TrailCall, TrailReply};
+use crate::trail::{EventHashes, Numbers, SignedAck, SignedBatch};
 use crate::{Failure, Filter, Name, Position, SubscriptionInfo, SubscriptionSetting, Timestamp, codec};
 
 pub type Channel = u32;
@@ -106,6 +109,8 @@ pub enum Response {
     },
 
     Trail(Box<TrailReply>),
+    /// No more events than one ACK can sign, and gaps. It is empty if nothing is left.
+    Unsettled(Vec<Item>),
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -188,6 +193,7 @@ pub struct Publish {
     /// The client knows the fate of every counter below this.
     pub confirmed: u64,
     pub batch: Batch,
+    pub signed: Option<Box<SignedBatch>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -218,6 +224,9 @@ pub struct Subscribe {
     /// The last event wanted. The client repeats the resolved number when it reconnects.
     pub to: Option<Position>,
     pub resume: Option<Resume>,
+    /// Whether runs come with their [`Provenance`].
+    #[serde(default)]
+    pub provenance: bool,
 }
 
 /// What a reconnecting client brings along.
@@ -256,6 +265,9 @@ pub struct Read {
     pub stale: bool,
     /// Whether `to` is a number from an earlier `Reading`. A member that has less is `Unavailable`.
     pub resumed: bool,
+    /// Whether runs come with their [`Provenance`].
+    #[serde(default)]
+    pub provenance: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -285,9 +297,39 @@ pub struct Run {
     pub publisher: Option<Name>,
     pub counter: u64,
     pub batch: Batch,
+    /// If the publisher signed. A delivery has it only on the first run of each stored batch.
+    pub provenance: Option<Box<Provenance>>,
+    /// The [`EventHashes`] of these events, where a repository has them from intake.
+    #[serde(skip)]
+    pub hashes: Bytes,
+}
+
+/// What it takes to check a publisher's signature with only a part of its batch.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Provenance {
+    pub signed: SignedBatch,
+    /// The topic's generation when the batch was stored.
+    pub generation: u64,
+    /// The counter of the batch's first event.
+    pub counter: u64,
+    /// The 32-byte hash of each of the batch's events. It may be empty if the run is the whole batch.
+    #[serde(with = "codec::shared")]
+    pub hashes: Bytes,
+}
+
+impl Provenance {
+    /// About the size of its encoding.
+    pub fn size(&self) -> usize {
+        size_of::<Self>() + self.hashes.len()
+    }
 }
 
 impl Run {
+    /// A run with neither a signature nor hashes.
+    pub fn new(seq: u64, time: Timestamp, publisher: Option<Name>, counter: u64, batch: Batch) -> Self {
+        Self { seq, time, publisher, counter, batch, provenance: None, hashes: Bytes::new() }
+    }
+
     pub fn seqs(&self) -> Range<u64> {
         self.seq..self.seq.saturating_add(self.batch.count().into())
     }
@@ -297,12 +339,21 @@ impl Run {
     pub fn slice(&self, seqs: Range<u64>) -> Self {
         let position = |seq: u64| seq.saturating_sub(self.seq).min(self.batch.count().into());
         let (start, end) = (position(seqs.start), position(seqs.end));
+        self.part(start, self.batch.slice(start as u32..end as u32))
+    }
+
+    /// The run for `batch`, which holds this one's events from position `start` on.
+    #[must_use]
+    pub fn part(&self, start: u64, batch: Batch) -> Self {
+        let offset = |position: u64| (position as usize * EventHashes::BYTES).min(self.hashes.len());
         Self {
             seq: self.seq + start,
             time: self.time,
             publisher: self.publisher.clone(),
             counter: self.counter.saturating_add(start),
-            batch: self.batch.slice(start as u32..end as u32),
+            provenance: self.provenance.clone(),
+            hashes: self.hashes.slice(offset(start)..offset(start + u64::from(batch.count()))),
+            batch,
         }
     }
 }
@@ -323,6 +374,15 @@ pub struct Settle {
     /// Each with its delay, or `None` for the subscription's back-off. On a subscription that
     /// blocks, the client follows a NAK with `Rewind`.
     pub naks: Vec<(Range<u64>, Option<Duration>)>,
+    /// On a subscription that signs, it covers all of `acks` but the gaps.
+    pub signed: Option<Box<SignedAcks>>,
+}
+
+/// A subscriber's signature, and the numbers that it covers.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct SignedAcks {
+    pub seqs: Numbers,
+    pub ack: SignedAck,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -345,3 +345,11 @@ pub(crate) const JOIN_RETRY: Duration = Duration::from_millis(100);
 pub(crate) const MAX_ADDRESS_BYTES: usize = 300;
 /// The smallest segment that may be asked for. Every segment costs a file and a few fsyncs.
 pub(crate) const MIN_SEGMENT_BYTES: u64 = 4 * KIB as u64;
+
+// Signed ACKs
+
+/// Ranges that the record of a refused ACK names, so that a large ACK makes no large record.
+pub const REFUSED_ACK_RANGES: usize = 16;
+/// Delivered events whose hashes a subscription's queue keeps for their ACK: 2 MiB, and twice what
+/// a client fetches ahead. For others it reads the log again.
+pub const DELIVERED_HASHES: u64 = 65_536;

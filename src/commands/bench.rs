@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use futures_util::FutureExt;
 use hdrhistogram::Histogram;
-use restante_client::{Delivery, Publisher, Stored, Subscriber, Topic};
+use restante_client::{Delivery, PublicKey, Publisher, Stored, Subscriber, Topic, TopicSetting};
 use restante_protocol::limits::MAX_PAYLOAD_BYTES;
 
 use crate::error::{Exit, Result};
@@ -31,6 +31,12 @@ pub struct Args {
     /// The voters of the scratch topic [default: 3]
     #[arg(long, value_name = "COUNT", value_parser = values::count)]
     replicas: Option<u32>,
+    /// Make the scratch topic with --signed-acks
+    #[arg(long)]
+    signed_acks: bool,
+    /// Sign each batch, and verify it when it is consumed
+    #[arg(long)]
+    sign: bool,
 }
 
 fn payload_size(text: &str) -> Parsed<usize> {
@@ -43,12 +49,13 @@ pub async fn run(args: Args, global: &Global) -> Result {
     let stop = Stop::on_signals()?;
     let name = format!("bench-{:012x}", fastrand::u64(..1 << 48));
     let adding = args.replicas.iter().fold(client.add_topic(&name), |adding, &count| adding.replicas(count));
+    let adding = adding.settings(args.signed_acks.then_some(TopicSetting::SignedAcks(true)));
     let voters = adding.await?.listing.voters.len() as u64;
     let topic = client.topic(&name).await?;
     let (events, size) = (counted(args.count.into(), "event"), show_size(args.size as u64));
     status(format_args!("{events} of {size} on topic {name}, with {}", counted(voters, "voter")));
 
-    let measured = stop.unless(measure(&topic, &args)).await;
+    let measured = stop.unless(measure(&topic, client.public_key().filter(|_| args.sign), &args)).await;
     let removed = topic.remove().await;
     if removed.is_err() {
         status(format_args!("the scratch topic is left: run `restante topic rm {name}`"));
@@ -59,14 +66,14 @@ pub async fn run(args: Args, global: &Global) -> Result {
     Ok(removed?)
 }
 
-async fn measure(topic: &Topic, args: &Args) -> Result<[Phase; 3]> {
+async fn measure(topic: &Topic, signer: Option<PublicKey>, args: &Args) -> Result<[Phase; 3]> {
     let mut pool = vec![0; BENCH_POOL_BYTES];
     fastrand::Rng::new().fill(&mut pool);
     let bench = Bench { pool: pool.into(), size: args.size, count: args.count.into() };
 
-    let publisher = topic.publisher().await?;
+    let publisher = if args.sign { topic.signing()?.publisher().await? } else { topic.publisher().await? };
     let publish = bench.publish(&publisher, args.in_flight as usize).await?;
-    let mut subscriber = topic.subscribe("bench").await?;
+    let mut subscriber = signer.iter().fold(topic.subscribe("bench"), |it, key| it.signed_by([*key])).await?;
     if subscriber.last_seq() != bench.count {
         let (confirmed, stored) = (bench.count, subscriber.last_seq());
         return Err(

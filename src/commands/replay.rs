@@ -1,6 +1,6 @@
 //! `restante replay`.
 
-use restante_protocol::{Filter, Name, Position, Rate};
+use restante_protocol::{Filter, Name, Position, PublicKey, Rate};
 
 use super::subscribe::{Consumer, Limits, Sink};
 use crate::error::Result;
@@ -26,6 +26,9 @@ pub struct Args {
     /// Only these subjects: + is one level, a last # any number; may repeat
     #[arg(long = "subject", value_name = "FILTER")]
     subjects: Vec<Filter>,
+    /// Accept only events that a publisher signed with this public key, and else exit 3; may repeat
+    #[arg(long, value_name = "KEY")]
+    signed_by: Vec<PublicKey>,
     /// Read only through this repository
     #[arg(long, value_name = "REPOSITORY")]
     via: Option<Name>,
@@ -47,6 +50,9 @@ pub async fn run(args: Args, global: &Global) -> Result {
     }
     if let Some(speed) = args.speed {
         replay = replay.speed(speed);
+    }
+    if !args.signed_by.is_empty() {
+        replay = replay.signed_by(args.signed_by.iter().copied());
     }
     let mut reader = replay.await?;
     Consumer::new(args.limits, Stop::never()).copy(&mut reader, Sink::stdout(global.json)?).await

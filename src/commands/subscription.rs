@@ -98,6 +98,10 @@ pub struct Settings {
     /// The longest such wait [default: 1m]
     #[arg(long, value_name = "DURATION", value_parser = values::duration)]
     max_backoff: Option<Duration>,
+    /// Accept its ACKs unsigned, on a topic with --signed-acks; for the topic's admins
+    #[arg(long, value_name = "BOOL", value_parser = BoolishValueParser::new())]
+    #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    exempt: Option<bool>,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -120,6 +124,7 @@ impl Settings {
             self.max_deliveries.map(|limit| SubscriptionSetting::MaxDeliveries(limit.0)),
             self.backoff.map(SubscriptionSetting::Backoff),
             self.max_backoff.map(SubscriptionSetting::MaxBackoff),
+            self.exempt.map(SubscriptionSetting::Exempt),
         ];
         let checked = |it: SubscriptionSetting| it.check().map(|()| it).map_err(|e| Exit::Usage.because(e));
         changes.into_iter().flatten().map(checked).collect()
@@ -205,4 +210,6 @@ fn details(info: &SubscriptionInfo) -> Row {
         .with("max_deliveries", settings.max_deliveries)
         .with("backoff_ms", settings.backoff)
         .with("max_backoff_ms", settings.max_backoff)
+        .with("signed_acks", info.signed_acks)
+        .with("exempt", settings.exempt)
 }

@@ -65,6 +65,9 @@ pub struct Settings {
     /// Make exactly these repositories its voters
     #[arg(long, value_name = "REPOSITORY", value_delimiter = ',')]
     on: Vec<Name>,
+    /// Make subscribers sign their ACKs, and keep each event's hashes in the trail; fixed for good
+    #[arg(long)]
+    signed_acks: bool,
     /// Drop older events, even unacknowledged ones
     #[arg(long, value_name = "DURATION", value_parser = or_none(values::duration))]
     max_age: Option<Limit<Duration>>,
@@ -107,6 +110,7 @@ impl Settings {
             self.max_replay_rate.map(|limit| TopicSetting::MaxReplayRate(limit.0)),
             self.stale_replay.map(TopicSetting::StaleReplay),
             self.trail_max_age.map(|limit| TopicSetting::TrailMaxAge(limit.0)),
+            self.signed_acks.then_some(TopicSetting::SignedAcks(true)),
         ];
         let checked =
             |change: TopicSetting| change.check().map(|()| change).map_err(|e| Exit::Usage.because(e));
@@ -273,6 +277,7 @@ fn details(topic: &TopicInfo) -> Row {
         .with("max_replay_rate", settings.max_replay_rate.map(show_rate).as_deref())
         .with("stale_replay", settings.stale_replay)
         .with("trail_max_age_ms", settings.trail_max_age)
+        .with("signed_acks", settings.signed_acks)
 }
 
 #[cfg(test)]

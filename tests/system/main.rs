@@ -10,6 +10,7 @@ mod protocol;
 mod publishing;
 mod securing;
 mod serving;
+mod signed;
 mod subscribing;
 mod subscriptions;
 mod usage;

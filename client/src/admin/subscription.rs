@@ -7,9 +7,11 @@ use futures_util::{Stream, TryStreamExt, stream};
 use rangemap::RangeSet;
 use restante_protocol::call::{Reply, TopicCall};
 use restante_protocol::limits::MAX_SETTLE_RANGES;
-use restante_protocol::wire::{self, Request, Response, Seqs};
+use restante_protocol::trail::RunHashes;
+use restante_protocol::wire::{self, Item, Request, Response, Seqs};
 
 use crate::call::{exchange, extract};
+use crate::subscriber::Signer;
 use crate::{
     Error, ErrorKind, Message, Name, Position, Result, SubscriptionInfo, SubscriptionSetting, Timestamp,
     Topic,
@@ -89,9 +91,55 @@ impl Subscription {
         extract!(reply, Reply::Done => ())
     }
 
-    /// Acknowledges events, delivered or not.
+    /// Acknowledges events, delivered or not. If the subscription signs, it fetches them first.
     pub async fn ack(&self, seqs: impl IntoIterator<Item = RangeInclusive<u64>>) -> Result<()> {
-        self.in_parts(merged(seqs)?, |name, seqs| TopicCall::Ack { name, seqs }).await.map(drop)
+        let seqs = merged(seqs)?;
+        if seqs.is_empty() || !self.info().await?.signed_acks {
+            return self
+                .in_parts(seqs, |name, seqs| TopicCall::Ack { name, seqs, signed: None })
+                .await
+                .map(drop);
+        }
+        let mut signer = Signer::new(&self.topic, &self.name)?;
+        let (mut rest, mut done) = (RangeSet::from_iter(seqs), None);
+        while !rest.is_empty() {
+            let part = rest.iter().take(MAX_SETTLE_RANGES).cloned().collect();
+            let end = self.ack_signed(&mut signer, part).await.map_err(|error| partly_stored(done, error))?;
+            rest.remove(0..end);
+            done = Some(end);
+        }
+        Ok(())
+    }
+
+    /// Fetches and signs the first of `seqs`, and returns the number after those.
+    async fn ack_signed(&self, signer: &mut Signer, seqs: Seqs) -> Result<u64> {
+        let asked = RangeSet::from_iter(seqs.clone());
+        let request =
+            Request::Topic(self.topic.reference(), TopicCall::Unsettled { name: self.name.clone(), seqs });
+        let items =
+            extract!(exchange(&self.topic.steering, request).await?, Response::Unsettled(items) => items)?;
+        let mut acks = RangeSet::new();
+        for item in items {
+            let seqs = match item {
+                Item::Gap(seqs) => seqs,
+                Item::Events { run, .. } => {
+                    signer.ack(run.seqs(), &RunHashes::of(&run));
+                    run.seqs()
+                }
+            };
+            // The key must not sign for anything that the program did not name.
+            if seqs.is_empty() || asked.gaps(&seqs).next().is_some() {
+                return Err(Error::unexpected());
+            }
+            acks.insert(seqs);
+        }
+        let end = acks.last().or(asked.last()).map_or(u64::MAX, |last| last.end);
+        if !acks.is_empty() {
+            let seqs: Seqs = acks.into_iter().collect();
+            let call = TopicCall::Ack { name: self.name.clone(), signed: signer.sign(&seqs).0, seqs };
+            extract!(self.topic.call(call).await?, Reply::Done => ())?;
+        }
+        Ok(end)
     }
 
     /// Counts a failed delivery of each event. It comes again after `delay`, or the back-off.
@@ -123,12 +171,7 @@ impl Subscription {
             match self.topic.call(call(self.name.clone(), part.to_vec())).await {
                 Ok(Reply::Count(count)) => total = total.saturating_add(count),
                 Ok(reply) => extract!(reply, Reply::Done => ())?,
-                Err(error) if index == 0 => return Err(error),
-                Err(error) => {
-                    let message =
-                        format!("the change is stored for the numbers below {}: {error}", part[0].start);
-                    return Err(Error::new(ErrorKind::Unknown, message));
-                }
+                Err(error) => return Err(partly_stored((index > 0).then_some(part[0].start), error)),
             }
         }
         Ok(total)
@@ -149,11 +192,17 @@ impl Subscription {
             Request::Topic(self.topic.reference(), TopicCall::ListDead { name: self.name.clone(), after });
         let page = extract!(exchange(&self.topic.steering, request).await?, Response::Dead(page) => page)?;
         let convert = |wire::DeadLetter { seq, attempts, time, event }| {
-            let message = event.and_then(|run| Message::all_of(&run, attempts).next());
+            let message = event.and_then(|run| Message::all_of(&run, attempts, None).next());
             DeadLetter { seq, attempts, time, message }
         };
         Ok(page.into_iter().map(convert).collect())
     }
+}
+
+/// The error for a change that took several calls, of which those for numbers `below` succeeded.
+fn partly_stored(below: Option<u64>, error: Error) -> Error {
+    let Some(end) = below else { return error };
+    Error::new(ErrorKind::Unknown, format!("the change is stored for the numbers below {end}: {error}"))
 }
 
 fn checked(settings: impl IntoIterator<Item = SubscriptionSetting>) -> Result<Vec<SubscriptionSetting>> {

@@ -45,6 +45,7 @@ impl Channel {
         if let Response::Reply(_)
         | Response::Dead(_)
         | Response::Trail(_)
+        | Response::Unsettled(_)
         | Response::Closed
         | Response::Failed(_) = response
         {

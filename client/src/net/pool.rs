@@ -89,6 +89,11 @@ impl Pool {
         self.tls.as_ref()?.pin()
     }
 
+    /// Nil until the first contact.
+    pub fn cluster(&self) -> Uuid {
+        self.state.lock().cluster.unwrap_or_default()
+    }
+
     pub fn new_id(&self) -> Uuid {
         self.seeded.as_ref().map_or_else(Uuid::new_v4, |random| Uuid::from_u128(random.lock().u128(..)))
     }

@@ -6,7 +6,8 @@
 use std::pin::pin;
 use std::sync::Arc;
 
-use restante_protocol::wire::{OpenPublisher, PublisherOpened, Request, Response, TopicRef};
+use restante_protocol::trail::{BatchStatement, EventHashes, Origin, digest_of};
+use restante_protocol::wire::{OpenPublisher, Publish, PublisherOpened, Request, Response, TopicRef};
 use tokio::time::{sleep, timeout};
 
 use super::Shared;
@@ -14,19 +15,34 @@ use crate::claim::Claimant;
 use crate::limits::{CLOSE_WAIT, PUBLISHER_IDLE};
 use crate::net::Channel;
 use crate::steering::{Purpose, Tries};
-use crate::{Error, ErrorKind, Name, Result, Topic};
+use crate::{Error, ErrorKind, Name, Result, SecretKey, Topic};
 
 pub(super) struct Driver {
     topic: TopicRef,
     name: Option<Name>,
     claimant: Claimant,
     tries: Tries,
+    signing: Option<(Arc<SecretKey>, Origin)>,
 }
 
 impl Driver {
     pub fn new(topic: &Topic, name: Option<Name>) -> Self {
         let claimant = Claimant::new(topic.steering.pool.new_id());
-        Self { topic: topic.reference(), name, claimant, tries: Tries::new(topic.steering.clone()) }
+        let signing = topic.batch_key.clone().map(|key| (key, topic.origin()));
+        Self { topic: topic.reference(), name, claimant, tries: Tries::new(topic.steering.clone()), signing }
+    }
+
+    pub fn signs(&self) -> bool {
+        self.signing.is_some()
+    }
+
+    /// A batch is signed whenever it goes out, because its counters may have changed since.
+    fn sign(&self, publish: Publish) -> Publish {
+        let Some((key, origin)) = &self.signing else { return publish };
+        let (publisher, counter, count) = (self.name.as_ref(), publish.counter, publish.batch.count());
+        let digest = digest_of(EventHashes::of_batch(&publish.batch).map(|event| event.event()));
+        let signed = BatchStatement { origin, publisher, counter, count, digest }.sign(key);
+        Publish { signed: Some(Box::new(signed)), ..publish }
     }
 
     /// Starts a new epoch.
@@ -111,7 +127,7 @@ impl Driver {
         let mut time_to_move = pin!(steering.time_to_move(Purpose::Write, channel.connection().clone()));
         loop {
             while let Some(publish) = shared.next_publish() {
-                channel.send(&Request::Publish(publish));
+                channel.send(&Request::Publish(self.sign(publish)));
             }
             let is_idle = shared.queue.lock().is_empty();
             if shared.is_finished() {

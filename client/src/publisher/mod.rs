@@ -73,7 +73,8 @@ impl Publisher {
         Self::start(Driver::new(topic, None), None, Queue::default(), None)
     }
 
-    fn start(driver: Driver, name: Option<Name>, queue: Queue, channel: Option<Channel>) -> Self {
+    fn start(driver: Driver, name: Option<Name>, mut queue: Queue, channel: Option<Channel>) -> Self {
+        queue.is_signed = driver.signs();
         let shared = Arc::new(Shared {
             queue: Mutex::new(queue),
             repository: Mutex::new(channel.as_ref().map(|channel| channel.repository().clone())),

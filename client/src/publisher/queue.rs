@@ -9,7 +9,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use restante_protocol::batch::{Batch, BatchBuilder, EventHash};
-use restante_protocol::limits::MAX_BATCHES_IN_FLIGHT;
+use restante_protocol::limits::{MAX_BATCHES_IN_FLIGHT, MAX_SIGNED_BATCH_EVENTS};
 use restante_protocol::wire::{Placed, Publish, Published, PublisherOpened};
 
 use super::confirmation::{Confirmation, Stored, Ticket};
@@ -41,6 +41,8 @@ struct Origin {
 
 #[derive(Default)]
 pub(super) struct Queue {
+    /// Whether batches are signed, and so kept shorter.
+    pub is_signed: bool,
     origin: Origin,
     /// The counter of the last event that was taken.
     counter: u64,
@@ -103,7 +105,8 @@ impl Queue {
             counter if counter < next => return Ok((self.repeat(counter, event)?, false)),
             _ => {}
         }
-        if !self.open.has_room_for(event) {
+        if !self.open.has_room_for(event) || (self.is_signed && self.open.count() >= MAX_SIGNED_BATCH_EVENTS)
+        {
             self.seal();
         }
         let position = self.open.count();
@@ -169,7 +172,7 @@ impl Queue {
             return None;
         }
         (self.in_flight, self.in_flight_bytes, next.in_doubt) = (self.in_flight + 1, bytes, true);
-        Some(Publish { counter: next.counter, confirmed, batch: next.batch.clone() })
+        Some(Publish { counter: next.counter, confirmed, batch: next.batch.clone(), signed: None })
     }
 
     /// Takes the answer to the oldest batch in flight. Returns false if only a new epoch can go on.

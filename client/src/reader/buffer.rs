@@ -6,6 +6,7 @@
 use restante_protocol::wire::{Deliver, Item, Request};
 use tokio::time::Instant;
 
+use crate::examine::{AllFindings, Trusted};
 use crate::pace::{Next, Schedule};
 use crate::prefetch::{Amount, Prefetch};
 use crate::{Error, Pace, Position, Result};
@@ -13,6 +14,7 @@ use crate::{Error, Pace, Position, Result};
 pub(super) struct Buffer {
     pub schedule: Schedule,
     prefetch: Prefetch,
+    trusted: Trusted,
     /// Unknown until a start is resolved.
     next: Option<u64>,
     next_number: u64,
@@ -23,14 +25,18 @@ pub(super) struct Buffer {
 }
 
 impl Buffer {
-    pub fn new(window: Amount, pace: Pace) -> Self {
+    pub fn new(window: Amount, pace: Pace, trusted: Trusted) -> Self {
         let (schedule, prefetch) = (Schedule::new(pace), Prefetch::new(window));
-        Self { schedule, prefetch, next: None, next_number: 0, seek: None, ending: None }
+        Self { schedule, prefetch, trusted, next: None, next_number: 0, seek: None, ending: None }
     }
 
     pub fn next(&mut self, now: impl FnOnce() -> Instant) -> Next {
         if self.schedule.is_paused() {
             return Next::Later;
+        }
+        if let Some(Err(error)) = self.prefetch.front().map(|front| self.trusted.check(front)) {
+            self.prefetch.clear();
+            (self.next, self.ending) = (None, Some(Some(error)));
         }
         match (self.prefetch.front(), &mut self.ending) {
             (Some(front), _) => match self.schedule.admit(front, now) {
@@ -71,24 +77,26 @@ impl Buffer {
     pub fn opened(&mut self, from: u64, to: Option<u64>) {
         self.prefetch.forget_credit();
         self.next_number = 0;
-        if self.seek.is_none() {
+        if self.seek.is_none() && self.ending.is_none() {
             let next = *self.next.get_or_insert(from.max(1));
             let lost_end = to.map_or(from, |to| from.min(to.saturating_add(1)));
             if next < lost_end {
-                self.prefetch.push(Item::Gap(next..lost_end));
+                self.prefetch.push(Item::Gap(next..lost_end), None);
                 self.next = Some(lost_end);
             }
         }
     }
 
     /// Returns false, and takes nothing, if a delivery before this one was lost.
-    pub fn deliver(&mut self, deliver: Deliver) -> Result<bool> {
+    pub fn deliver(&mut self, deliver: Deliver, findings: AllFindings) -> Result<bool> {
         let Some(mut next) = self.next else { return Ok(true) };
         if deliver.number != self.next_number {
             return Ok(false);
         }
         self.next_number += 1;
+        let mut findings = findings.into_iter();
         for item in deliver.items {
+            let found = findings.next().flatten();
             self.prefetch.receive(&item)?;
             let (end, unseen) = match item {
                 Item::Gap(seqs) => (seqs.end, Item::Gap(seqs.start.max(next)..seqs.end)),
@@ -97,7 +105,7 @@ impl Buffer {
                 }
             };
             if end > next {
-                self.prefetch.push(unseen);
+                self.prefetch.push(unseen, found);
                 next = end;
             }
         }

@@ -4,9 +4,10 @@ use futures_util::future::BoxFuture;
 use restante_protocol::wire::Read;
 
 use super::Reader;
+use crate::examine::Trusted;
 use crate::limits::{PREFETCH_BYTES, PREFETCH_EVENTS};
 use crate::prefetch::Amount;
-use crate::{Filter, Pace, Position, Rate, Result, SubscriptionSetting, Topic};
+use crate::{Filter, Pace, Position, PublicKey, Rate, Result, SubscriptionSetting, Topic};
 
 /// A read to be opened, from [`Topic::replay`] or [`Topic::live`]. Awaiting it gives the [`Reader`].
 #[derive(Clone, Debug)]
@@ -16,17 +17,26 @@ pub struct Replay {
     read: Read,
     pace: Pace,
     prefetch: (u32, u32),
+    trusted: Trusted,
 }
 
 impl Replay {
     pub(crate) fn new(topic: &Topic, from: Position, to: Option<Position>) -> Self {
-        let read =
-            Read { topic: topic.reference(), from, to, subjects: Vec::new(), stale: false, resumed: false };
+        let read = Read {
+            topic: topic.reference(),
+            from,
+            to,
+            subjects: Vec::new(),
+            stale: false,
+            resumed: false,
+            provenance: false,
+        };
         Self {
             topic: topic.clone(),
             read,
             pace: Pace::Unlimited,
             prefetch: (PREFETCH_EVENTS, PREFETCH_BYTES),
+            trusted: Trusted::default(),
         }
     }
 
@@ -45,6 +55,14 @@ impl Replay {
     /// Reads only events that match one of these filters.
     pub fn subjects(mut self, filters: impl IntoIterator<Item = Filter>) -> Self {
         self.read.subjects.extend(filters);
+        self
+    }
+
+    /// Hands out only events that a publisher signed with one of `keys`. The first other one ends
+    /// the stream as [`Unverified`](crate::ErrorKind::Unverified).
+    pub fn signed_by(mut self, keys: impl IntoIterator<Item = PublicKey>) -> Self {
+        self.trusted.add(keys);
+        self.read.provenance = true;
         self
     }
 
@@ -82,7 +100,7 @@ impl IntoFuture for Replay {
             self.pace.check()?;
             SubscriptionSetting::Subjects(self.read.subjects.clone()).check()?;
             let window = Amount::window(self.prefetch.0, self.prefetch.1)?;
-            Reader::open(&self.topic, self.read, window, self.pace).await
+            Reader::open(&self.topic, self.read, window, self.pace, self.trusted).await
         })
     }
 }

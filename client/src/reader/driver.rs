@@ -7,6 +7,7 @@ use restante_protocol::wire::{Read, Request, Response};
 
 use super::Shared;
 use super::buffer::Buffer;
+use crate::examine::Examiner;
 use crate::net::Channel;
 use crate::steering::{Purpose, Tries};
 use crate::{Error, ErrorKind, Position, Result, Topic};
@@ -15,13 +16,15 @@ pub(super) struct Driver {
     read: Read,
     purpose: Purpose,
     tries: Tries,
+    examiner: Examiner,
     shared: Arc<Shared>,
 }
 
 impl Driver {
     pub fn new(topic: &Topic, read: Read, shared: Arc<Shared>) -> Self {
         let purpose = if read.to.is_some() { Purpose::History } else { Purpose::Follow };
-        Self { read, purpose, tries: Tries::new(topic.steering.clone()), shared }
+        let examiner = Examiner::new(topic.origin(), read.provenance);
+        Self { read, purpose, examiner, tries: Tries::new(topic.steering.clone()), shared }
     }
 
     /// Opens a channel at the cursor, and returns it with its range.
@@ -79,7 +82,8 @@ impl Driver {
             };
             let error = match response {
                 Ok(Response::Deliver(deliver)) => {
-                    match self.shared.update(|buffer| buffer.deliver(deliver))? {
+                    let findings = self.examiner.examine(&deliver.items);
+                    match self.shared.update(|buffer| buffer.deliver(deliver, findings))? {
                         true => {
                             self.tries.progressed();
                             continue;

@@ -20,6 +20,7 @@ use buffer::Buffer;
 pub use builder::Replay;
 use driver::Driver;
 
+use crate::examine::Trusted;
 use crate::pace::{Next, Timer};
 use crate::prefetch::Amount;
 use crate::{Delivery, Name, Pace, Position, Result, Topic};
@@ -88,8 +89,8 @@ impl Shared {
 }
 
 impl Reader {
-    async fn open(topic: &Topic, read: Read, window: Amount, pace: Pace) -> Result<Self> {
-        let state = Mutex::new((Buffer::new(window, pace), None));
+    async fn open(topic: &Topic, read: Read, window: Amount, pace: Pace, trusted: Trusted) -> Result<Self> {
+        let state = Mutex::new((Buffer::new(window, pace, trusted), None));
         let shared = Arc::new(Shared { state, repository: Mutex::new(None), work: Notify::new() });
         let mut driver = Driver::new(topic, read, shared.clone());
         let (channel, from, to) = driver.open().await?;

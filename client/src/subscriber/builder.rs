@@ -2,12 +2,13 @@
 
 use futures_util::future::BoxFuture;
 
-use super::Subscriber;
 use super::driver::Driver;
 use super::session::Session;
+use super::{Signer, Subscriber};
+use crate::examine::Trusted;
 use crate::limits::{PREFETCH_BYTES, PREFETCH_EVENTS, SHARED_PREFETCH_EVENTS};
 use crate::prefetch::Amount;
-use crate::{Name, Pace, Position, Rate, Result, SubscriptionSetting, Topic};
+use crate::{Name, Pace, Position, PublicKey, Rate, Result, SubscriptionSetting, Topic};
 
 /// A subscription to be opened, from [`Topic::subscribe`]. Awaiting it gives the [`Subscriber`].
 #[derive(Clone, Debug)]
@@ -21,6 +22,7 @@ pub struct Subscribe {
     to: Option<Position>,
     pace: Pace,
     prefetch: Option<(u32, u32)>,
+    trusted: Trusted,
 }
 
 impl Subscribe {
@@ -34,6 +36,7 @@ impl Subscribe {
             to: None,
             pace: Pace::Unlimited,
             prefetch: None,
+            trusted: Trusted::default(),
         }
     }
 
@@ -75,17 +78,27 @@ impl Subscribe {
         self
     }
 
+    /// Hands out only events that a publisher signed with one of `keys`. The first other one ends
+    /// the stream as [`Unverified`](crate::ErrorKind::Unverified), and stays unacknowledged.
+    pub fn signed_by(mut self, keys: impl IntoIterator<Item = PublicKey>) -> Self {
+        self.trusted.add(keys);
+        self
+    }
+
     async fn open(self) -> Result<Subscriber> {
         self.pace.check()?;
         self.settings.iter().try_for_each(SubscriptionSetting::check)?;
         let window = self.prefetch.map(|(events, bytes)| Amount::window(events, bytes)).transpose()?;
         let create_from = self.may_create.then_some(self.from);
+        let (name, provenance) = (Name::new(&self.name)?, self.trusted.is_checked());
         let mut driver =
-            Driver::new(&self.topic, Name::new(&self.name)?, create_from, self.settings, self.to);
+            Driver::new(&self.topic, name.clone(), create_from, self.settings, self.to, provenance);
         let (channel, subscribed) = driver.open_first().await?;
         let events = if subscribed.info.settings.shared { SHARED_PREFETCH_EVENTS } else { PREFETCH_EVENTS };
         let window = window.map_or_else(|| Amount::window(events, PREFETCH_BYTES), Ok)?;
-        Ok(Subscriber::start(Session::new(window, self.pace, &subscribed), subscribed, driver, channel))
+        let signer = subscribed.info.signed_acks.then(|| Signer::new(&self.topic, &name)).transpose()?;
+        let session = Session::new(window, self.pace, &subscribed, signer, self.trusted);
+        Ok(Subscriber::start(session, subscribed, driver, channel))
     }
 }
 

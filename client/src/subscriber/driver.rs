@@ -13,6 +13,7 @@ use tokio::time::{Instant, sleep_until};
 use super::Shared;
 use super::session::Session;
 use crate::claim::Claimant;
+use crate::examine::Examiner;
 use crate::limits::LONG_RECOVERY_EVENTS;
 use crate::net::Channel;
 use crate::steering::{Purpose, Tries};
@@ -24,6 +25,7 @@ pub(super) struct Driver {
     claimant: Claimant,
     purpose: Purpose,
     tries: Tries,
+    examiner: Examiner,
 }
 
 impl Driver {
@@ -33,6 +35,7 @@ impl Driver {
         create_from: Option<Position>,
         settings: Vec<SubscriptionSetting>,
         to: Option<Position>,
+        provenance: bool,
     ) -> Self {
         let claimant = Claimant::new(topic.steering.pool.new_id());
         let is_shared = settings.contains(&SubscriptionSetting::Shared(true));
@@ -46,10 +49,12 @@ impl Driver {
                 claim,
                 to,
                 resume: None,
+                provenance,
             },
             claimant,
             purpose: if is_shared { Purpose::Write } else { Purpose::Follow },
             tries: Tries::new(topic.steering.clone()),
+            examiner: Examiner::new(topic.origin(), provenance),
         }
     }
 
@@ -86,6 +91,7 @@ impl Driver {
 
     fn opened(&mut self, subscribed: &Subscribed) {
         self.claimant.won(subscribed.epoch);
+        self.examiner.is_wanted |= subscribed.info.signed_acks;
         self.request.create_from = None;
         self.request.settings.clear();
         self.request.to = subscribed.to.map(Position::Seq);
@@ -107,7 +113,9 @@ impl Driver {
         loop {
             let served = self.serve(shared, &mut channel).await;
             shared.set_repository(None);
-            let was_refused = served.as_ref().is_err_and(|error| error.kind() == ErrorKind::Fenced);
+            let was_refused = served
+                .as_ref()
+                .is_err_and(|error| matches!(error.kind(), ErrorKind::Fenced | ErrorKind::Refused));
             shared.update(|session| session.disconnected(was_refused));
             shared.progress.notify_waiters();
             served?;
@@ -183,7 +191,11 @@ impl Driver {
             }
             Ok(response) => {
                 let is_settled = matches!(response, Response::Settled { .. });
-                shared.update(|session| session.receive(response))?;
+                let findings = match &response {
+                    Response::Deliver(deliver) => self.examiner.examine(&deliver.items),
+                    _ => Vec::new(),
+                };
+                shared.update(|session| session.receive(response, findings))?;
                 if is_settled {
                     self.tries.progressed();
                     shared.progress.notify_waiters();

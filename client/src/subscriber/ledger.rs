@@ -10,8 +10,10 @@ use std::time::Duration;
 
 use rangemap::RangeSet;
 use restante_protocol::limits::{MAX_HELD_RANGES, MAX_SETTLE_RANGES, MAX_SETTLES_IN_FLIGHT};
+use restante_protocol::trail::{KnownHashes, RunHashes};
 use restante_protocol::wire::{Seqs, Settle};
 
+use super::Signer;
 use crate::limits::{EAGER_SETTLES, NOTED_RANGES};
 
 #[derive(Default)]
@@ -24,8 +26,9 @@ pub(super) struct Ledger {
     unsent_taken: RangeSet<u64>,
     unsent_acks: RangeSet<u64>,
     unsent_naks: VecDeque<(Range<u64>, Option<Duration>)>,
-    /// Each with the number of changes that its confirmation completes.
-    in_flight: VecDeque<(Settle, u64)>,
+    in_flight: VecDeque<Flight>,
+    /// On a subscription that signs.
+    signer: Option<Signer>,
     last_id: u64,
     last_nak_id: u64,
     /// ACKs and NAKs so far, and how many of them are confirmed.
@@ -33,8 +36,41 @@ pub(super) struct Ledger {
     confirmed: u64,
 }
 
+struct Flight {
+    settle: Settle,
+    /// The number of changes that its confirmation completes.
+    completes: u64,
+    /// What it signs, in case that must be signed again with other ACKs.
+    hashes: KnownHashes,
+}
+
 impl Ledger {
-    pub fn take(&mut self, seq: u64) {
+    pub fn new(signer: Option<Signer>) -> Self {
+        Self { signer, ..Self::default() }
+    }
+
+    pub fn signs(&self) -> bool {
+        self.signer.is_some()
+    }
+
+    /// Takes an event, whose hashes are known if the subscription signs.
+    pub fn take_event(&mut self, seq: u64, hashes: Option<&RunHashes>) {
+        self.signer.iter_mut().zip(hashes).for_each(|(signer, hashes)| signer.take(seq, hashes));
+        self.take(seq);
+    }
+
+    /// Acknowledges an event with its hashes, or a gap.
+    pub fn ack_delivered(&mut self, seqs: Range<u64>, hashes: Option<&RunHashes>) {
+        self.signer.iter_mut().zip(hashes).for_each(|(signer, hashes)| signer.ack(seqs.clone(), hashes));
+        self.ack(seqs);
+    }
+
+    fn unhold(&mut self, seqs: Range<u64>) {
+        self.signer.iter_mut().for_each(|signer| signer.release(&seqs));
+        self.held.remove(seqs);
+    }
+
+    fn take(&mut self, seq: u64) {
         note(&mut self.noted_taken, seq..seq + 1);
         self.fold_if_long();
     }
@@ -42,7 +78,7 @@ impl Ledger {
     /// Undoes a `take` of an event that the program never saw.
     pub fn release(&mut self, seq: u64) {
         self.fold();
-        self.held.remove(seq..seq + 1);
+        self.unhold(seq..seq + 1);
         self.unsent_taken.remove(seq..seq + 1);
     }
 
@@ -62,7 +98,7 @@ impl Ledger {
         self.ack(seqs);
     }
 
-    pub fn ack(&mut self, seqs: Range<u64>) {
+    fn ack(&mut self, seqs: Range<u64>) {
         self.changes += 1;
         note(&mut self.noted_acks, seqs);
         self.fold_if_long();
@@ -78,7 +114,10 @@ impl Ledger {
                 Some(seq) => [range.start..seq, seq + 1..range.end],
                 None => [range, 0..0],
             };
-            parts.into_iter().filter(|part| !part.is_empty()).for_each(|part| self.ack(part));
+            for part in parts.into_iter().filter(|part| !part.is_empty()) {
+                self.signer.iter_mut().for_each(|signer| signer.ack_held(&part));
+                self.ack(part);
+            }
         }
     }
 
@@ -88,7 +127,7 @@ impl Ledger {
             return false;
         }
         self.changes += 1;
-        self.held.remove(seq..seq + 1);
+        self.unhold(seq..seq + 1);
         match self.unsent_naks.back_mut() {
             Some((last, same)) if last.end == seq && *same == delay => last.end += 1,
             _ => self.unsent_naks.push_back((seq..seq + 1, delay)),
@@ -126,6 +165,7 @@ impl Ledger {
             self.unsent_taken.insert(range);
         }
         for range in self.noted_acks.drain(..) {
+            self.signer.iter_mut().for_each(|signer| signer.release(&range));
             self.held.remove(range.clone());
             self.unsent_acks.insert(range);
         }
@@ -145,18 +185,23 @@ impl Ledger {
             && self.unsent_naks.is_empty())
     }
 
-    /// The next `Settle` that should go out now. Unless `is_urgent`, few are kept in flight.
+    /// The next `Settle` that should go out now. Unless `is_urgent`, or its signature is full, few
+    /// are kept in flight.
     pub fn cut(&mut self, is_urgent: bool) -> Option<Settle> {
-        let limit = if is_urgent { MAX_SETTLES_IN_FLIGHT } else { EAGER_SETTLES };
-        if !self.has_unsent() || self.in_flight.len() >= limit {
+        if !self.has_unsent() || self.in_flight.len() >= MAX_SETTLES_IN_FLIGHT {
+            return None;
+        }
+        let signed_end = self.signer.as_mut().and_then(Signer::limit);
+        if !is_urgent && signed_end.is_none() && self.in_flight.len() >= EAGER_SETTLES {
             return None;
         }
         self.fold();
-        let taken = split_off(&mut self.unsent_taken, MAX_SETTLE_RANGES);
-        let acks = split_off(&mut self.unsent_acks, MAX_SETTLE_RANGES - taken.len());
+        let taken = split_off(&mut self.unsent_taken, MAX_SETTLE_RANGES, u64::MAX);
+        let acks =
+            split_off(&mut self.unsent_acks, MAX_SETTLE_RANGES - taken.len(), signed_end.unwrap_or(u64::MAX));
         let naks = self.unsent_naks.len().min(MAX_SETTLE_RANGES - taken.len() - acks.len());
-        let mut settle =
-            Settle { id: 0, taken: Seqs::new(), acks, naks: self.unsent_naks.drain(..naks).collect() };
+        let (signed, hashes) = self.signer.as_mut().map(|signer| signer.sign(&acks)).unwrap_or_default();
+        let mut settle = Settle { acks, naks: self.unsent_naks.drain(..naks).collect(), ..Settle::default() };
         if !settle.acks.is_empty() || !settle.naks.is_empty() {
             self.last_id += 1;
             settle.id = self.last_id;
@@ -164,14 +209,14 @@ impl Ledger {
                 self.last_nak_id = settle.id;
             }
             let completes = if self.has_unsent() { self.confirmed } else { self.changes };
-            self.in_flight.push_back((settle.clone(), completes));
+            self.in_flight.push_back(Flight { settle: settle.clone(), completes, hashes });
         }
-        Some(Settle { taken, ..settle })
+        Some(Settle { taken, signed, ..settle })
     }
 
     pub fn settled(&mut self, id: u64) {
-        while let Some((_, completes)) = self.in_flight.pop_front_if(|(settle, _)| settle.id <= id) {
-            self.confirmed = self.confirmed.max(completes);
+        while let Some(flight) = self.in_flight.pop_front_if(|flight| flight.settle.id <= id) {
+            self.confirmed = self.confirmed.max(flight.completes);
         }
     }
 
@@ -194,7 +239,8 @@ impl Ledger {
 
     /// The channel is gone. What it left unconfirmed is sent again on the next.
     pub fn requeue(&mut self) {
-        for (settle, _) in self.in_flight.drain(..).rev() {
+        for Flight { settle, hashes, .. } in self.in_flight.drain(..).rev() {
+            self.signer.iter_mut().for_each(|signer| signer.requeue(&hashes));
             self.unsent_acks.extend(settle.acks);
             settle.naks.into_iter().rev().for_each(|nak| self.unsent_naks.push_front(nak));
         }
@@ -213,7 +259,7 @@ impl Ledger {
 
     fn unconfirmed(&mut self) -> RangeSet<u64> {
         self.fold();
-        let settles = || self.in_flight.iter().map(|(settle, _)| settle);
+        let settles = || self.in_flight.iter().map(|flight| &flight.settle);
         let acks = settles().flat_map(|settle| &settle.acks).chain(self.unsent_acks.iter());
         let naks = settles().flat_map(|settle| &settle.naks).chain(&self.unsent_naks).map(|(seqs, _)| seqs);
         self.held.iter().chain(acks).chain(naks).cloned().collect()
@@ -221,7 +267,8 @@ impl Ledger {
 
     /// A seek has made everything void.
     pub fn forget(&mut self) {
-        *self = Self { changes: self.changes, confirmed: self.changes, ..Self::default() };
+        self.signer.iter_mut().for_each(Signer::forget);
+        *self = Self { changes: self.changes, confirmed: self.changes, ..Self::new(self.signer.take()) };
     }
 }
 
@@ -232,8 +279,9 @@ fn note(list: &mut Seqs, seqs: Range<u64>) {
     }
 }
 
-fn split_off(set: &mut RangeSet<u64>, most: usize) -> Seqs {
-    let lowest: Seqs = set.iter().take(most).cloned().collect();
+fn split_off(set: &mut RangeSet<u64>, most: usize, end: u64) -> Seqs {
+    let below = set.iter().take_while(|seqs| seqs.start < end).map(|seqs| seqs.start..seqs.end.min(end));
+    let lowest: Seqs = below.take(most).collect();
     if let Some(last) = lowest.last() {
         set.remove(0..last.end);
     }
@@ -291,6 +339,7 @@ mod tests {
             claim: Claim { instance: uuid::Uuid::nil(), attempt: 1, epoch: 1 },
             to: None,
             resume: Some(resume),
+            provenance: true,
         };
         frame::encode(&(1u32, Request::Subscribe(Box::new(subscribe))), &mut Vec::new()).unwrap();
     }

@@ -5,6 +5,7 @@ mod driver;
 mod ledger;
 mod session;
 mod shared;
+mod signer;
 
 use std::fmt;
 use std::pin::Pin;
@@ -19,6 +20,7 @@ use driver::Driver;
 use session::Session;
 pub(crate) use shared::Receipt;
 use shared::Shared;
+pub(crate) use signer::Signer;
 
 use crate::net::Channel;
 use crate::pace::Timer;
@@ -101,6 +103,9 @@ impl Subscriber {
     /// program stores each event's number with its own output, in one transaction, and passes the
     /// last one here after a restart. If [`SubscriptionInfo::last_acked`] is higher, its store has
     /// lost something.
+    ///
+    /// A subscription that signs must receive those events again. It acknowledges them while the
+    /// stream is polled, and still does not hand them out.
     ///
     /// ```
     /// # mod example { include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/example.rs")); }

@@ -11,6 +11,7 @@ use tokio::sync::Notify;
 use tokio::time::Instant;
 
 use super::session::Session;
+use crate::examine::Findings;
 use crate::pace::Next;
 use crate::{Delivery, Name};
 
@@ -119,8 +120,8 @@ pub(crate) struct Receipt {
 }
 
 impl Receipt {
-    pub fn ack(&self) {
-        self.settle(|session| session.ack(self.seqs.clone()));
+    pub fn ack(&self, findings: Option<&Findings>) {
+        self.settle(|session| session.ack(self.seqs.clone(), findings));
     }
 
     pub fn nak(&self, delay: Option<Duration>) {

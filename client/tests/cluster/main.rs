@@ -118,3 +118,35 @@ async fn workers_share_a_queue_and_none_sees_an_event_twice() {
     })
     .await;
 }
+
+#[tokio::test]
+async fn signatures_survive_resending() {
+    const EVENTS: u64 = 3000;
+    Rig::run_on(vec![restante_client::TopicSetting::SignedAcks(true)], 60_000, async |rig| {
+        let publisher = rig.flaky.signing().unwrap().publisher().await.unwrap();
+        for seq in 1..=EVENTS {
+            let stored = publisher.send(format!("{seq:0100}")).await.unwrap();
+            if seq % 50 == 0 {
+                stored.await.unwrap();
+            }
+        }
+        publisher.close().await.unwrap();
+        for shared in [false, true] {
+            let opening =
+                rig.flaky.subscribe(&shared.to_string()).settings([SubscriptionSetting::Shared(shared)]);
+            // A delivery must fit into what a connection carries.
+            let opening = opening.prefetch(64, 8192);
+            let mut subscriber = opening.signed_by([rig::key().public()]).to(Position::New).await.unwrap();
+            let mut seqs = std::collections::BTreeSet::new();
+            while let Some(Delivery::Message(message)) = subscriber.next().await.transpose().unwrap() {
+                seqs.insert(message.seq);
+                message.ack();
+            }
+            subscriber.close().await.unwrap();
+            assert!(seqs.into_iter().eq(1..=EVENTS));
+            let info = rig.steady.subscription(&shared.to_string()).unwrap().info().await.unwrap();
+            assert_eq!((info.floor, info.signed_acks), (EVENTS, true));
+        }
+    })
+    .await;
+}

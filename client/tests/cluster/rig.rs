@@ -5,13 +5,18 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use restante_client::{ConnectOptions, Name, Topic};
+use restante_client::{ConnectOptions, Name, SecretKey, Topic, TopicSetting};
 use restante_repository::{Config, Repository};
 use tokio::io::{AsyncReadExt, DuplexStream, copy};
 use tokio::net::TcpStream;
 
 /// Bytes that always get through: enough to connect and open a session.
 const LEAST_BYTES: u64 = 1000;
+
+/// The key of the breaking client.
+pub fn key() -> SecretKey {
+    SecretKey::from_seed(&[1; 32])
+}
 
 pub struct Rig {
     /// One topic, through a sound client and through the breaking one.
@@ -22,6 +27,10 @@ pub struct Rig {
 impl Rig {
     /// Runs `test`. A connection carries up to `bytes` more than the least, in each direction.
     pub async fn run(bytes: u64, test: impl AsyncFnOnce(&Self)) {
+        Self::run_on(Vec::new(), bytes, test).await;
+    }
+
+    pub async fn run_on(settings: Vec<TopicSetting>, bytes: u64, test: impl AsyncFnOnce(&Self)) {
         let data = tempfile::tempdir().unwrap();
         let mut repositories = Vec::<Repository>::new();
         for name in ["a", "b", "c"] {
@@ -35,7 +44,8 @@ impl Rig {
                 repository.joined().await;
             }
             let dials = Arc::new(Mutex::new(0));
-            let rig = Self::connect(&repositories[0].address().to_string(), bytes, dials.clone()).await;
+            let rig =
+                Self::connect(&repositories[0].address().to_string(), settings, bytes, dials.clone()).await;
             test(&rig).await;
             assert!(*dials.lock() > repositories.len() as u64, "no connection was cut");
         };
@@ -45,10 +55,10 @@ impl Rig {
         }
     }
 
-    async fn connect(address: &str, bytes: u64, dials: Arc<Mutex<u64>>) -> Self {
+    async fn connect(address: &str, settings: Vec<TopicSetting>, bytes: u64, dials: Arc<Mutex<u64>>) -> Self {
         let steady = restante_client::connect(address).await.unwrap();
-        steady.add_topic("orders").await.unwrap();
-        let options = ConnectOptions::new().connector(move |address| {
+        steady.add_topic("orders").settings(settings).await.unwrap();
+        let options = ConnectOptions::new().key(key()).connector(move |address| {
             let mut dials = dials.lock();
             *dials += 1;
             let mut random = fastrand::Rng::with_seed(*dials);

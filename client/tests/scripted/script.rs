@@ -198,8 +198,7 @@ impl Session {
 pub fn events(seqs: Range<u64>) -> Item {
     let events: Vec<_> = seqs.clone().map(|seq| Event::from(seq.to_string())).collect();
     let time = Timestamp::from_micros(seqs.start * 1_000_000);
-    let run =
-        Run { seq: seqs.start, time, publisher: None, counter: seqs.start, batch: events.iter().collect() };
+    let run = Run::new(seqs.start, time, None, seqs.start, events.iter().collect());
     Item::Events { run, attempt: 1 }
 }
 

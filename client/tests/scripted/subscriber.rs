@@ -80,7 +80,7 @@ impl Scene {
 }
 
 fn settle(id: u64, taken: Seqs, acks: Seqs) -> Settle {
-    Settle { id, taken, acks, naks: Vec::new() }
+    Settle { id, taken, acks, naks: Vec::new(), signed: None }
 }
 
 #[tokio::test(start_paused = true)]

@@ -60,6 +60,7 @@ fn topic_setting(setting: &TopicSetting) -> (&'static str, Value) {
         TopicSetting::MaxReplayRate(limit) => ("max_replay_rate", json!(limit.map(rate))),
         TopicSetting::StaleReplay(on) => ("stale_replay", json!(on)),
         TopicSetting::TrailMaxAge(age) => ("trail_max_age_ms", json!(age.map(millis))),
+        TopicSetting::SignedAcks(on) => (Settings::SIGNED_ACKS, json!(on)),
     }
 }
 
@@ -73,6 +74,7 @@ fn subscription_setting(setting: &SubscriptionSetting) -> (&'static str, Value) 
         SubscriptionSetting::MaxDeliveries(limit) => ("max_deliveries", json!(limit)),
         SubscriptionSetting::Backoff(wait) => ("backoff_ms", json!(millis(*wait))),
         SubscriptionSetting::MaxBackoff(wait) => ("max_backoff_ms", json!(millis(*wait))),
+        SubscriptionSetting::Exempt(on) => (Settings::EXEMPT, json!(on)),
     }
 }
 

@@ -6,6 +6,7 @@ use restante_protocol::batch::Batch;
 use restante_protocol::call::{BundleChange, ClusterCall, Reply, Route, RouteMember, TopicCall};
 use restante_protocol::trail;
 use restante_protocol::trail::call::{Entry, Head, Selection, TrailCall, TrailReply};
+use restante_protocol::trail::{Digest, SignedAck, SignedBatch};
 use restante_protocol::wire::*;
 use restante_protocol::*;
 use uuid::Uuid;
@@ -32,7 +33,20 @@ fn batch() -> Batch {
 }
 
 fn run() -> Run {
-    Run { seq: 5, time: TIME, publisher: Some(name("p")), counter: 6, batch: batch() }
+    let provenance =
+        Provenance { signed: *signed_batch(), generation: 1, counter: 5, hashes: vec![b'h'; 96].into() };
+    Run { provenance: Some(Box::new(provenance)), ..Run::new(5, TIME, Some(name("p")), 6, batch()) }
+}
+
+fn signed_batch() -> Box<SignedBatch> {
+    let key = SecretKey::from_seed(&[7; 32]);
+    Box::new(SignedBatch { key: key.public(), signature: key.sign(b"sample") })
+}
+
+fn signed_acks() -> Option<Box<SignedAcks>> {
+    let SignedBatch { key, signature } = *signed_batch();
+    let ack = SignedAck { key, digest: Digest::of(b"sample"), signature };
+    Some(Box::new(SignedAcks { seqs: (1..2).into(), ack }))
 }
 
 fn filters() -> Vec<Filter> {
@@ -50,6 +64,7 @@ fn topic_settings() -> Vec<TopicSetting> {
         MaxReplayRate(Some(Rate::Events(2.5))),
         MaxReplayRate(Some(Rate::Bytes(8.0))),
         StaleReplay(false),
+        SignedAcks(true),
     ]
 }
 
@@ -63,6 +78,7 @@ fn subscription_settings() -> Vec<SubscriptionSetting> {
         S::MaxDeliveries(Some(3)),
         S::Backoff(SECOND),
         S::MaxBackoff(SECOND),
+        S::Exempt(true),
     ]
 }
 
@@ -117,10 +133,11 @@ fn topic_calls() -> Vec<TopicCall> {
         EditSubscription { name: s(), settings: vec![SubscriptionSetting::OnNak(OnNak::Block)] },
         Seek { name: s(), to: Position::Time(TIME) },
         RemoveSubscription { name: s() },
-        Ack { name: s(), seqs: seqs() },
+        Ack { name: s(), seqs: seqs(), signed: signed_acks() },
         Nak { name: s(), seqs: seqs(), delay: Some(SECOND) },
         ListDead { name: s(), after: 7 },
         RetryDead { name: s(), seqs: None },
+        Unsettled { name: s(), seqs: seqs() },
     ]
 }
 
@@ -171,6 +188,7 @@ pub fn requests() -> Vec<Request> {
         claim: CLAIM,
         to: Some(Position::Seq(9)),
         resume: Some(Resume { revision: 8, holding: seqs() }),
+        provenance: true,
     };
     let read = Read {
         topic: topic(),
@@ -179,17 +197,18 @@ pub fn requests() -> Vec<Request> {
         subjects: filters(),
         stale: true,
         resumed: false,
+        provenance: false,
     };
     let naks = vec![(7..8, Some(Duration::from_millis(1500))), (9..10, None)];
     let mut requests = vec![
         Request::Hello(Hello { proxied: true, ..Hello::default() }),
         Request::Ping(1 << 40),
         Request::OpenPublisher(OpenPublisher { topic: topic(), name: Some(name("p")), claim: CLAIM }),
-        Request::Publish(Publish { counter: 7, confirmed: 5, batch: batch() }),
+        Request::Publish(Publish { counter: 7, confirmed: 5, batch: batch(), signed: Some(signed_batch()) }),
         Request::Subscribe(Box::new(subscribe)),
         Request::Read(Box::new(read)),
         Request::Credit { events: 100, bytes: 65_536 },
-        Request::Settle(Settle { id: 4, taken: seqs(), acks: vec![1..2, 4..5], naks }),
+        Request::Settle(Settle { id: 4, taken: seqs(), acks: vec![1..2, 4..5], naks, signed: signed_acks() }),
         Request::Rewind,
         Request::Close,
         Request::Abandon,
@@ -220,7 +239,7 @@ fn replies() -> Vec<Reply> {
     ]
 }
 
-fn failures() -> [Failure; 15] {
+fn failures() -> [Failure; 16] {
     use Code::*;
     [
         Invalid,
@@ -238,6 +257,7 @@ fn failures() -> [Failure; 15] {
         Unknown,
         Storage,
         Denied,
+        Unverified,
     ]
     .map(|code| code.because(format!("{code:?}")))
 }
@@ -273,6 +293,7 @@ pub fn responses() -> Vec<Response> {
         Response::Settled { id: 4 },
         Response::Recall { round: 3 },
         Response::End { round: 3, after: 4 },
+        Response::Unsettled(vec![Item::Gap(1..5)]),
     ];
     responses.extend(replies().into_iter().map(Response::Reply));
     responses.extend(failures().map(Response::Failed));

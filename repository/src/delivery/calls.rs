@@ -4,12 +4,15 @@ use std::sync::Arc;
 
 use restante_protocol::call::{Reply, TopicCall, page};
 use restante_protocol::limits::{MAX_PAGE_ROWS, MAX_SETTLE_RANGES};
-use restante_protocol::wire::{DeadLetter, Item, Response, Seqs};
+use restante_protocol::trail::KnownHashes;
+use restante_protocol::wire::{DeadLetter, Item, Response, Seqs, SignedAcks};
 use restante_protocol::{Code, Failure, Name, TopicInfo};
 
 use super::channel::Responses;
-use super::fetch::{Pick, fetch};
+use super::fetch::{Pick, fetch, strip};
 use super::finder::Finder;
+use super::signatures::Ack;
+use super::unsettled::unsettled;
 use super::{Delivery, Ending, position};
 use crate::bundle::Member;
 use crate::limits::DELIVERY_BYTES;
@@ -23,7 +26,7 @@ pub(super) async fn answer(
     call: &TopicCall,
     responses: &Responses,
 ) -> Ending {
-    let outcome = match command(delivery, member, call.clone()).await? {
+    let outcome = match command(delivery, member, actor, call.clone()).await? {
         Some(command) => member.propose(actor, command).await?.into_result()?,
         None => member.barrier().await.map(|()| Outcome::Done)?,
     };
@@ -31,6 +34,9 @@ pub(super) async fn answer(
     let slot = responses.reserve(DELIVERY_BYTES).await?;
     let response = match call {
         TopicCall::ListDead { name, after } => Response::Dead(list_dead(member, name, *after).await?),
+        TopicCall::Unsettled { name, seqs } => {
+            Response::Unsettled(unsettled(delivery, member, name, &checked(seqs.clone())?).await?)
+        }
         TopicCall::Info | TopicCall::Edit { .. } => {
             Response::Reply(Reply::Topic(Box::new(topic_info(member))))
         }
@@ -44,6 +50,7 @@ pub(super) async fn answer(
 async fn command(
     delivery: &Delivery,
     member: &Arc<Member>,
+    actor: &Actor,
     call: TopicCall,
 ) -> Result<Option<Command>, Failure> {
     Ok(Some(match call {
@@ -58,7 +65,7 @@ async fn command(
         TopicCall::EditSubscription { name, settings } => Command::EditSubscription { name, settings },
         TopicCall::Seek { name, to } => Command::Seek { name, to: position::for_command(member, to).await? },
         TopicCall::RemoveSubscription { name } => Command::RemoveSubscription { name },
-        TopicCall::Ack { name, seqs } => Command::Ack { name, seqs: checked(seqs)? },
+        TopicCall::Ack { name, seqs, signed } => ack(member, actor, name, checked(seqs)?, signed).await?,
         TopicCall::Nak { name, seqs, delay } => {
             Command::Nak { seqs: matching(delivery, member, &name, checked(seqs)?).await?, name, delay }
         }
@@ -70,8 +77,28 @@ async fn command(
         | TopicCall::Publisher { .. }
         | TopicCall::ListSubscriptions { .. }
         | TopicCall::Subscription { .. }
+        | TopicCall::Unsettled { .. }
         | TopicCall::ListDead { .. } => return Ok(None),
     }))
+}
+
+async fn ack(
+    member: &Member,
+    actor: &Actor,
+    name: Name,
+    seqs: Seqs,
+    signed: Option<Box<SignedAcks>>,
+) -> Result<Command, Failure> {
+    // Apply refuses an ACK that lacks a signature, so only one that has one is checked here.
+    if signed.is_some() {
+        member.barrier().await?;
+        check_seqs(&seqs, member.state(Topic::last_seq))?;
+        let ack = Ack { actor, name: &name, acks: &seqs, signed: signed.as_deref() };
+        if let Some(flaw) = ack.flaw(member, |_| KnownHashes::default()).await? {
+            return Err(ack.refuse(member, flaw).await);
+        }
+    }
+    Ok(Command::Ack { name, seqs, signed })
 }
 
 fn reply(topic: &Topic, call: &TopicCall, outcome: &Outcome) -> Result<Reply, Failure> {
@@ -174,7 +201,8 @@ async fn list_dead(member: &Member, name: &Name, after: u64) -> Result<Vec<DeadL
             return Ok(letters);
         }
         let picks = letters.iter().map(|letter| Pick { seqs: letter.seq..letter.seq + 1, attempt: 1 });
-        let items = fetch(member, picks.collect(), DELIVERY_BYTES).await?;
+        let mut items = fetch(member, picks.collect(), DELIVERY_BYTES).await?;
+        strip(&mut items, false);
         letters.truncate(items.len());
         for (letter, item) in letters.iter_mut().zip(items) {
             if let Item::Events { run, .. } = item {

@@ -3,9 +3,11 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 
+use bytes::Bytes;
 use restante_protocol::batch::BatchBuilder;
 use restante_protocol::limits::MAX_NAME_BYTES;
-use restante_protocol::wire::{Item, Run};
+use restante_protocol::trail::Digest;
+use restante_protocol::wire::{Item, Provenance, Run};
 use restante_protocol::{Code, Failure};
 
 use crate::bundle::Member;
@@ -48,6 +50,22 @@ pub(super) async fn fetch(member: &Member, picks: Vec<Pick>, max_bytes: usize) -
     Ok(parcel.items)
 }
 
+/// Readies `items` for sending. If `provenance` is wanted, each signed batch shows it once, and a
+/// whole one without the hashes that the client can work out.
+pub(super) fn strip(items: &mut [Item], provenance: bool) {
+    let mut shown = None;
+    for item in items {
+        let Item::Events { run, .. } = item else { continue };
+        run.hashes = Bytes::new();
+        run.provenance.take_if(|it| !provenance || shown.replace(it.signed) == Some(it.signed));
+        let whole = run.batch.count() as usize * std::mem::size_of::<Digest>();
+        run.provenance
+            .iter_mut()
+            .filter(|it| it.hashes.len() == whole)
+            .for_each(|it| it.hashes = Bytes::new());
+    }
+}
+
 /// The numbers that `item` stands for.
 pub(super) fn seqs_of(item: &Item) -> Range<u64> {
     match item {
@@ -59,7 +77,9 @@ pub(super) fn seqs_of(item: &Item) -> Range<u64> {
 /// About the memory that `items` take while they wait to be written.
 pub(super) fn size_of(items: &[Item]) -> usize {
     let size = |item: &Item| match item {
-        Item::Events { run, .. } => run.batch.size() + MAX_NAME_BYTES,
+        Item::Events { run, .. } => {
+            run.batch.size() + run.provenance.as_deref().map_or(0, Provenance::size) + MAX_NAME_BYTES
+        }
         Item::Gap(_) => MAX_NAME_BYTES,
     };
     items.iter().map(size).sum()
@@ -91,6 +111,7 @@ impl Parcel {
     /// Takes what it wants of a stored batch, in one pass. A whole batch is not copied.
     pub fn add(&mut self, stored: &Run) {
         let (mut events, mut at) = (stored.batch.events(), stored.seq);
+        let mut provenance_bytes = stored.provenance.as_deref().map_or(0, Provenance::size);
         while let Some(wanted) = self.wanted().filter(|wanted| stored.seqs().contains(&wanted.start)) {
             let seqs = clip(&wanted, &stored.seqs());
             let batch = if seqs == stored.seqs() {
@@ -103,8 +124,8 @@ impl Parcel {
             };
             at = seqs.end;
             self.room = self.room.saturating_sub(batch.size());
-            let (counter, publisher) = (stored.counter + (seqs.start - stored.seq), stored.publisher.clone());
-            let run = Run { seq: seqs.start, time: stored.time, publisher, counter, batch };
+            self.room = self.room.saturating_sub(std::mem::take(&mut provenance_bytes));
+            let run = stored.part(seqs.start - stored.seq, batch);
             self.items.push(Item::Events { run, attempt: self.picks[0].attempt });
             self.picks[0].seqs.start = seqs.end;
             self.picks.pop_front_if(|pick| pick.seqs.is_empty());

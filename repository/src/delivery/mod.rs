@@ -17,10 +17,12 @@ mod publisher;
 mod queue;
 mod read;
 mod registry;
+mod signatures;
 mod subscriber;
 mod tail;
 #[cfg(test)]
 mod tests;
+mod unsettled;
 
 use std::sync::Arc;
 

@@ -53,7 +53,7 @@ mod tests {
     /// The events admitted out of 100 of ten bytes each.
     fn admit(pace: &mut Pace, now: Instant) -> u64 {
         let batch = std::iter::repeat_n(&Event::new("0123456789"), 100).collect();
-        let run = Run { seq: 1, time: Timestamp::default(), publisher: None, counter: 1, batch };
+        let run = Run::new(1, Timestamp::default(), None, 1, batch);
         let mut items = vec![Item::Events { run, attempt: 1 }, Item::Gap(101..102)];
         pace.admit(&mut items, now);
         seqs_of(items.last().unwrap()).end - 1

@@ -15,6 +15,7 @@ use tokio::sync::OwnedSemaphorePermit;
 
 use super::channel::{Channel, Inbound};
 use super::presence::Presence;
+use super::signatures::Intake;
 use super::{Ending, Stop, held, misplaced, refusal};
 use crate::bundle::{Attendance, Member, Pending};
 use crate::limits::PUBLISH_WINDOW_BYTES;
@@ -48,6 +49,7 @@ pub(super) async fn run(
         actor,
         key,
         epoch: opened.epoch,
+        intake: member.state(Intake::new),
         flights: VecDeque::new(),
         answers: VecDeque::new(),
     };
@@ -74,6 +76,7 @@ struct Session<'a> {
     actor: &'a Actor,
     key: PublisherKey,
     epoch: u64,
+    intake: Intake,
     flights: VecDeque<Flight>,
     /// Waiting for room on the connection.
     answers: VecDeque<Published>,
@@ -124,20 +127,35 @@ impl Session<'_> {
         publish: wire::Publish,
         intake: Option<OwnedSemaphorePermit>,
     ) -> Result<(), Failure> {
-        let wire::Publish { counter, confirmed, batch } = publish;
-        let bytes = batch.size();
+        let bytes = publish.batch.size();
         self.check_window(bytes)?;
-        let outcome = match batch.check() {
-            Ok(last_hash) => {
-                let (publisher, epoch) = (self.key.clone(), self.epoch);
-                let batch_hash = Digest::of(batch.as_bytes());
-                let publish = Publish { publisher, epoch, counter, confirmed, last_hash, batch_hash, batch };
-                Either::Left(self.member.submit(self.actor, Command::Publish(publish)).await)
-            }
+        let outcome = match self.command(publish) {
+            Ok(command) => Either::Left(self.member.submit(self.actor, command).await),
             Err(failure) => Either::Right(ready(Ok(Outcome::Published(Published::Refused(failure))))),
         };
         self.flights.push_back(Flight { outcome, bytes, _intake: intake });
         Ok(())
+    }
+
+    /// Checks and hashes a batch.
+    fn command(&self, publish: wire::Publish) -> Result<Command, Failure> {
+        let wire::Publish { counter, confirmed, batch, signed } = publish;
+        let last_hash = batch.check()?;
+        let hashed =
+            self.intake.hash(self.actor, self.key.name(), counter, &batch, signed.map(|signed| *signed))?;
+        let batch_hash =
+            if self.intake.signed_acks { Digest::default() } else { Digest::of(batch.as_bytes()) };
+        let (publisher, epoch) = (self.key.clone(), self.epoch);
+        Ok(Command::Publish(Publish {
+            publisher,
+            epoch,
+            counter,
+            confirmed,
+            last_hash,
+            batch_hash,
+            hashed,
+            batch,
+        }))
     }
 
     fn check_window(&self, bytes: usize) -> Result<(), Failure> {

@@ -12,7 +12,7 @@ use tokio::time::{Instant, sleep_until, timeout};
 
 use super::channel::{Channel, Inbound, Responses, Slot};
 use super::credit::Credit;
-use super::fetch::{GAP, Pick, fetch, seqs_of, size_of};
+use super::fetch::{GAP, Pick, fetch, seqs_of, size_of, strip};
 use super::finder::Finder;
 use super::pace::Pace;
 use super::tail::horizon;
@@ -51,6 +51,7 @@ pub(super) async fn run(
         number: 0,
         backlog_end: member.state(Topic::last_seq) + 1,
         pace: None,
+        provenance: read.provenance,
     };
     let mut listening = std::pin::pin!(listen(&mut channel.requests, &credit));
     tokio::select! {
@@ -126,6 +127,7 @@ struct Reader<'a> {
     /// Events from this number on were stored after the read began, and are not a replay.
     backlog_end: u64,
     pace: Option<Pace>,
+    provenance: bool,
 }
 
 impl Reader<'_> {
@@ -187,7 +189,8 @@ impl Reader<'_> {
         self.unsent.first().map_or(self.searched, |first| first.start)
     }
 
-    fn send(&mut self, slot: Slot, items: Vec<Item>) {
+    fn send(&mut self, slot: Slot, mut items: Vec<Item>) {
+        strip(&mut items, self.provenance);
         self.reported = self.next();
         let size = size_of(&items);
         let deliver = Deliver { round: 0, number: self.number, items, through: self.reported - 1 };

@@ -222,13 +222,7 @@ mod tests {
 
     fn store(matches: &mut Matches, seq: u64, subjects: &[&str]) {
         let events: Vec<_> = subjects.iter().map(|subject| Event::new("").with_subject(*subject)).collect();
-        let run = Run {
-            seq,
-            time: Timestamp::default(),
-            publisher: None,
-            counter: 1,
-            batch: events.iter().collect(),
-        };
+        let run = Run::new(seq, Timestamp::default(), None, 1, events.iter().collect());
         matches.advance(std::slice::from_ref(&run), run.seqs().end);
     }
 

@@ -4,13 +4,13 @@ use std::ops::Range;
 use std::time::Duration;
 
 use restante_protocol::batch::{Batch, EventHash};
-use restante_protocol::trail::{Digest, Origin};
-use restante_protocol::wire::{Claim, Placed, Published, Run, Seqs};
+use restante_protocol::trail::{Digest, Numbers, Origin};
+use restante_protocol::wire::{Claim, Placed, Published, Run, Seqs, SignedAcks};
 use restante_protocol::{Failure, Filter, Name, SubscriptionSetting, Timestamp, TopicSetting};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::{Leave, Signer, Stewardship, kept_size};
+use super::{Flaw, Hashed, Leave, Signer, Stewardship, kept_size};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) enum Command {
@@ -54,6 +54,7 @@ pub(crate) enum Command {
     Ack {
         name: Name,
         seqs: Seqs,
+        signed: Option<Box<SignedAcks>>,
     },
     /// A NAK from outside any session.
     Nak {
@@ -73,6 +74,12 @@ pub(crate) enum Command {
         via: Option<Name>,
     },
     Steward(Stewardship),
+    /// An ACK was not proposed. Only the trail remembers it.
+    RefuseAck {
+        name: Name,
+        seqs: Numbers,
+        flaw: Flaw,
+    },
 }
 
 /// Drops the oldest events.
@@ -102,8 +109,10 @@ pub(crate) struct Publish {
     pub confirmed: u64,
     /// From [`Batch::check`], so that apply hashes no payload.
     pub last_hash: EventHash,
-    /// Of the batch's bytes, for its record.
+    /// Of the batch's bytes, for its record. A topic with signed ACKs has no use for it.
     pub batch_hash: Digest,
+    /// On a topic with signed ACKs, and wherever the publisher signed.
+    pub hashed: Option<Box<Hashed>>,
     pub batch: Batch,
 }
 
@@ -133,6 +142,8 @@ pub(crate) struct Settle {
     pub fence: Fence,
     /// Exactly what the client acknowledged.
     pub acks: Seqs,
+    /// Its signature and digest are checked.
+    pub signed: Option<Box<SignedAcks>>,
     pub reports: Vec<Report>,
     /// Whatever is still owed up to this number does not match the filter. 0 says nothing.
     pub through: u64,
@@ -199,7 +210,9 @@ impl Command {
         const RANGE: usize = 12;
         let name = self.subscription().map_or(0, |name| name.as_str().len());
         let rest = match self {
-            Self::Publish(publish) => publish.batch.size(),
+            Self::Publish(publish) => {
+                publish.batch.size() + publish.hashed.as_deref().map_or(0, Hashed::size)
+            }
             Self::Trim(trim) => trim.kept.iter().map(kept_size).sum::<u64>() as usize,
             Self::Settle(settle) => RANGE * (settle.acks.len() + 2 * settle.reports.len()),
             Self::Ack { seqs, .. } | Self::Nak { seqs, .. } | Self::RetryDead { seqs: Some(seqs), .. } => {
@@ -232,7 +245,11 @@ impl Command {
     pub fn run(&self, seq: u64, time: Timestamp) -> Option<Run> {
         let Self::Publish(publish) = self else { return None };
         let publisher = publish.publisher.name().cloned();
-        Some(Run { seq, time, publisher, counter: publish.counter, batch: publish.batch.clone() })
+        let mut run = Run::new(seq, time, publisher, publish.counter, publish.batch.clone());
+        if let Some(hashed) = &publish.hashed {
+            (run.hashes, run.provenance) = (hashed.hashes.clone(), hashed.provenance.clone());
+        }
+        Some(run)
     }
 }
 

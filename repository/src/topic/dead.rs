@@ -9,7 +9,7 @@ use std::ops::Range;
 use bytes::Bytes;
 use restante_protocol::batch::Batch;
 use restante_protocol::trail::{Fact, Numbers};
-use restante_protocol::wire::{DeadLetter, Run, Seqs};
+use restante_protocol::wire::{DeadLetter, Provenance, Run, Seqs};
 use restante_protocol::{Failure, Name};
 use serde::{Deserialize, Serialize};
 
@@ -20,7 +20,7 @@ use crate::ranges::clip;
 /// What keeping `run` takes out of [`Topic::kept_room`].
 pub(crate) fn kept_size(run: &Run) -> u64 {
     const BOOKKEEPING: u64 = 256;
-    run.batch.size() as u64 + BOOKKEEPING
+    (run.batch.size() + run.provenance.as_deref().map_or(0, Provenance::size)) as u64 + BOOKKEEPING
 }
 
 #[derive(Serialize, Deserialize)]
@@ -52,7 +52,9 @@ impl Kept {
     /// Copies the event, which would otherwise keep a whole entry or checkpoint in memory.
     fn insert(&mut self, run: &Run, rows: u64) {
         let batch = Batch::from_bytes(Bytes::copy_from_slice(run.batch.as_bytes()));
-        let run = Run { batch: batch.unwrap_or_else(|_| run.batch.clone()), ..run.clone() };
+        let mut run =
+            Run { batch: batch.unwrap_or_else(|_| run.batch.clone()), hashes: Bytes::new(), ..run.clone() };
+        run.provenance.iter_mut().for_each(|it| it.hashes = Bytes::copy_from_slice(&it.hashes));
         self.bytes += kept_size(&run);
         self.letters.insert(run.seq, Letter { run, rows });
     }

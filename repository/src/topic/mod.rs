@@ -16,6 +16,7 @@ mod holder;
 mod ids;
 mod publishers;
 mod retention;
+mod signed;
 mod subscription;
 mod subscriptions;
 #[cfg(test)]
@@ -33,6 +34,7 @@ pub(crate) use command::{
     Command, Fence, Outcome, Publish, PublisherKey, Report, Settle, Start, Subscribe, Trim, Verdict,
 };
 pub(crate) use dead::kept_size;
+pub(crate) use signed::{Flaw, Hashed, sample, unsigned};
 pub(crate) use subscription::{Attempts, Subscription};
 pub(crate) use subscriptions::{check_seqs, no_subscription};
 pub(crate) use trail::{Leave, Recorded, Role, Signer, Stewardship, is_rationed};
@@ -105,7 +107,8 @@ impl Topic {
             Command::Seek { name, to } => self.seek(actor, name, *to),
             Command::RemoveSubscription { name } => self.remove_subscription(actor, name),
             Command::Settle(settle) => self.settle(actor, settle),
-            Command::Ack { name, seqs } => self.ack(actor, name, seqs),
+            Command::Ack { name, seqs, signed } => self.ack(actor, name, seqs, signed.as_deref()),
+            Command::RefuseAck { name, seqs, flaw } => Ok(self.refuse_ack(actor, name, seqs, *flaw)),
             Command::Nak { name, seqs, delay } => self.nak(actor, name, seqs, *delay),
             Command::RetryDead { name, seqs } => self.retry_dead(actor, name, seqs.as_ref()),
         };
@@ -131,6 +134,7 @@ impl Topic {
 
     fn edit(&mut self, settings: &[TopicSetting]) -> Result<Outcome, Failure> {
         settings.iter().try_for_each(TopicSetting::check)?;
+        self.check_signing_stays(settings)?;
         settings.iter().for_each(|setting| self.settings.set(setting));
         Ok(Outcome::Done)
     }

@@ -21,6 +21,7 @@ use crate::ranges::{clip, count, pieces};
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Subscription {
     pub(super) settings: SubscriptionSettings,
+    pub(super) on_signed_topic: bool,
     pub(super) revision: u64,
     pub(super) holder: Option<Holder>,
     /// Counts the changes that no session made, so that sessions know when to look.
@@ -57,6 +58,7 @@ impl Subscription {
     pub(super) fn new(settings: SubscriptionSettings, start: u64, revision: u64) -> Self {
         Self {
             settings,
+            on_signed_topic: false,
             revision,
             holder: None,
             changes: 0,
@@ -119,6 +121,7 @@ impl Subscription {
         let mut info = SubscriptionInfo::default();
         info.name = name.clone();
         info.settings = self.settings.clone();
+        info.signed_acks = self.signs();
         info.floor = self.floor();
         info.last_acked = self.last_acked;
         info.outstanding = self.owed(&(0..last_seq + 1)).map(|seqs| count(&seqs)).sum();

@@ -4,7 +4,7 @@ use std::ops::{Bound, Range};
 use std::time::Duration;
 
 use restante_protocol::trail::{Fact, Settings};
-use restante_protocol::wire::Seqs;
+use restante_protocol::wire::{Seqs, SignedAcks};
 use restante_protocol::{Code, Failure, Name, OnNak, SubscriptionSetting, SubscriptionSettings};
 
 use super::holder::Holder;
@@ -69,7 +69,8 @@ impl Topic {
                 "a topic has at most {MAX_SUBSCRIPTIONS} subscriptions; remove unused ones"
             )));
         }
-        let row = Subscription::new(settings, start, self.serial.next());
+        let mut row = Subscription::new(settings, start, self.serial.next());
+        row.on_signed_topic = self.settings.signed_acks;
         self.subscriptions.insert(name.clone(), Box::new(row));
         let settings = Settings::of_subscription(given);
         self.record(actor, Fact::SubscriptionAdded { subscription: name.clone(), from: start, settings });
@@ -110,7 +111,7 @@ impl Topic {
         let row = self.subscriptions.get_mut(name).ok_or_else(|| no_subscription(name))?;
         let from = start?;
         let mut fresh = Subscription::new(row.settings.clone(), from, self.serial.next());
-        fresh.holder = row.holder;
+        (fresh.holder, fresh.on_signed_topic) = (row.holder, row.on_signed_topic);
         self.kept.release_all(&std::mem::replace(&mut **row, fresh));
         self.record(actor, Fact::SubscriptionSought { subscription: name.clone(), from });
         self.subscriptions_version += 1;
@@ -125,13 +126,17 @@ impl Topic {
     }
 
     pub(super) fn settle(&mut self, actor: &Actor, settle: &Settle) -> Result<Outcome, Failure> {
-        let row = self.subscriptions.get_mut(&settle.name).ok_or_else(|| no_subscription(&settle.name))?;
-        row.check_fence(settle.fence)?;
+        self.subscription(&settle.name)?.check_fence(settle.fence)?;
         let reported = settle.reports.iter().map(|report| &report.seqs);
         let through = (settle.through > 0).then(|| 1..settle.through.saturating_add(1));
         check_seqs(settle.acks.iter().chain(reported).chain(&through), self.last_seq)?;
+        // Its session had passed it, so the exemption has just ended. The next session says so.
+        self.require_signature(actor, &settle.name, &settle.acks, settle.signed.as_deref())
+            .map_err(|refusal| Code::Unavailable.because(refusal.message))?;
+        let row = self.subscriptions.get_mut(&settle.name).ok_or_else(|| no_subscription(&settle.name))?;
         let missed = settle.reports.iter().filter(|report| report.verdict == Verdict::Missed);
-        let news = row.news(&settle.acks, &missed.map(|report| report.seqs.clone()).collect());
+        let missed = missed.map(|report| report.seqs.clone()).collect();
+        let news = row.acked(&settle.acks, settle.signed.as_deref(), &missed, false);
         let mut setbacks = Setbacks::default();
         setbacks.add_implied(row, &settle.acks);
         for seqs in &settle.acks {
@@ -143,21 +148,29 @@ impl Topic {
         }
         let through = row.skip_through(settle.through).then_some(settle.through);
         self.record_setbacks(actor, &settle.name, setbacks);
-        self.record_acks(actor, &settle.name, news, through);
+        self.record_acked(actor, &settle.name, news, through);
         Ok(Outcome::Done)
     }
 
-    pub(super) fn ack(&mut self, actor: &Actor, name: &Name, seqs: &Seqs) -> Result<Outcome, Failure> {
-        let row = self.subscriptions.get_mut(name).ok_or_else(|| no_subscription(name))?;
+    pub(super) fn ack(
+        &mut self,
+        actor: &Actor,
+        name: &Name,
+        seqs: &Seqs,
+        signed: Option<&SignedAcks>,
+    ) -> Result<Outcome, Failure> {
+        self.subscription(name)?;
         check_seqs(seqs, self.last_seq)?;
+        self.require_signature(actor, name, seqs, signed)?;
+        let row = self.subscriptions.get_mut(name).ok_or_else(|| no_subscription(name))?;
         row.changes += 1;
-        let news = row.news(seqs, &std::iter::once(0..self.trimmed + 1).collect());
+        let news = row.acked(seqs, signed, &std::iter::once(0..self.trimmed + 1).collect(), true);
         for seqs in seqs {
             row.ack(seqs);
             row.dead.remove(seqs.clone());
             self.kept.release_acked(row, seqs);
         }
-        self.record_acks(actor, name, news, None);
+        self.record_acked(actor, name, news, None);
         Ok(Outcome::Done)
     }
 

@@ -58,6 +58,9 @@ pub struct Args {
     /// Line N is counter N: store only what is missing, and fail on other or shorter input
     #[arg(long, requires = "name")]
     resume: bool,
+    /// Sign each batch with your key, which readers check with --signed-by
+    #[arg(long)]
+    sign: bool,
     /// Confirm no event; only a failure is reported
     #[arg(long, conflicts_with_all = ["resume", "id"])]
     no_wait: bool,
@@ -82,6 +85,7 @@ pub async fn run(args: Args, global: &Global) -> Result {
     let input = Input::open(&args).await?;
     let topic = global.topic(&args.topic).await?;
     let receipt = args.receipt.as_deref().map(Receipt::prepare).transpose()?;
+    let topic = if args.sign { topic.signing()? } else { topic };
     let publisher = match &args.name {
         Some(name) => topic.named_publisher(name.as_str()).await?,
         None => topic.publisher().await?,

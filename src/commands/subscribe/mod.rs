@@ -11,7 +11,7 @@ use std::path::PathBuf;
 use futures_util::Stream;
 use restante_client::{Delivery, ErrorKind, Subscriber, Topic};
 use restante_protocol::limits::MAX_BATCH_BYTES;
-use restante_protocol::{Name, Position, Rate, SubscriptionInfo};
+use restante_protocol::{Name, Position, PublicKey, Rate, SubscriptionInfo};
 
 pub use consumer::{Consumer, Limits};
 use out_file::OutFile;
@@ -31,6 +31,7 @@ impl<T: Stream<Item = restante_client::Result<Delivery>> + Unpin> Source for T {
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("recorded").multiple(true).requires("name").args([
     "existing", "no_ack", "out", "shared", "on_nak", "ack_wait", "max_deliveries", "backoff", "max_backoff",
+    "exempt",
 ]))]
 pub struct Args {
     topic: Name,
@@ -60,6 +61,9 @@ pub struct Args {
     /// Pace it in events or bytes a second, such as 24/s or 1MB/s
     #[arg(long, value_parser = values::rate)]
     rate: Option<Rate>,
+    /// Accept only events that a publisher signed with this public key, and else exit 3; may repeat
+    #[arg(long, value_name = "KEY")]
+    signed_by: Vec<PublicKey>,
     /// Receive only through this repository
     #[arg(long, value_name = "REPOSITORY")]
     via: Option<Name>,
@@ -87,6 +91,9 @@ async fn listen(topic: &Topic, args: &Args, global: &Global) -> Result {
         reading.from(args.from.unwrap_or(Position::New)).subjects(args.settings.subjects.clone());
     if let Some(rate) = args.rate {
         reading = reading.rate(rate);
+    }
+    if !args.signed_by.is_empty() {
+        reading = reading.signed_by(args.signed_by.iter().copied());
     }
     let mut reader = reading.await?;
     let consumer = Consumer::new(args.limits, Stop::on_signals()?);
@@ -141,6 +148,9 @@ async fn open(topic: &Topic, name: &Name, args: &Args) -> Result<Subscriber> {
     }
     if let Some(rate) = args.rate {
         opening = opening.rate(rate);
+    }
+    if !args.signed_by.is_empty() {
+        opening = opening.signed_by(args.signed_by.iter().copied());
     }
     if args.exec.is_some() {
         // A busy worker must not sit on events that an idle one could take.

@@ -4,6 +4,7 @@ use restante_protocol::wire::{Deliver, Request, Response, Resume, Subscribed};
 
 use super::staging::Report;
 use super::{Flow, Session};
+use crate::examine::AllFindings;
 use crate::{Error, ErrorKind, OnNak, Result};
 
 impl Session {
@@ -84,14 +85,14 @@ impl Session {
         }
     }
 
-    pub fn receive(&mut self, response: Response) -> Result<()> {
+    pub fn receive(&mut self, response: Response, findings: AllFindings) -> Result<()> {
         let is_current = |round| self.flow == Flow::Flowing && round == self.round;
         match response {
             Response::Settled { id } => {
                 self.ledger.settled(id);
                 self.has_doubt &= self.ledger.has_in_flight() || self.ledger.has_unsent();
             }
-            Response::Deliver(deliver) if is_current(deliver.round) => self.deliver(deliver)?,
+            Response::Deliver(deliver) if is_current(deliver.round) => self.deliver(deliver, findings)?,
             Response::Recall { round } if is_current(round) => self.rewind(),
             Response::End { round, after } if is_current(round) && !self.ledger.has_nak_after(after) => {
                 (self.is_at_end, self.wake.program) = (true, true);
@@ -102,15 +103,16 @@ impl Session {
         Ok(())
     }
 
-    fn deliver(&mut self, deliver: Deliver) -> Result<()> {
+    fn deliver(&mut self, deliver: Deliver, findings: AllFindings) -> Result<()> {
         if deliver.number != self.next_number {
             self.rewind();
             return Ok(());
         }
         self.next_number += 1;
+        let mut findings = findings.into_iter();
         for item in deliver.items {
             self.prefetch.receive(&item)?;
-            self.prefetch.push(item);
+            self.prefetch.push(item, findings.next().flatten());
         }
         (self.is_at_end, self.wake.program) = (false, true);
         Ok(())

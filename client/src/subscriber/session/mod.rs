@@ -14,7 +14,9 @@ use restante_protocol::wire::Subscribed;
 use tokio::time::Instant;
 
 use self::staging::Staged;
+use super::Signer;
 use super::ledger::Ledger;
+use crate::examine::{Findings, Trusted};
 use crate::pace::{Next, Schedule};
 use crate::prefetch::{Amount, Prefetch};
 use crate::{Delivery, Error, Gap, OnNak, Pace, Result, SubscriptionSettings};
@@ -42,6 +44,9 @@ pub(super) struct Session {
     prefetch: Prefetch,
     schedule: Schedule,
     ledger: Ledger,
+    trusted: Trusted,
+    /// Whether an event without a trusted signature has ended the stream. ACKs still go out.
+    has_rejected: bool,
     staged: Option<Staged>,
     /// Acknowledged by position, and never to be handed out.
     skipped: Range<u64>,
@@ -63,14 +68,22 @@ pub(super) struct Session {
 
 /// The program's side.
 impl Session {
-    pub fn new(window: Amount, pace: Pace, subscribed: &Subscribed) -> Self {
+    pub fn new(
+        window: Amount,
+        pace: Pace,
+        subscribed: &Subscribed,
+        signer: Option<Signer>,
+        trusted: Trusted,
+    ) -> Self {
         Self {
             wake: Wake::default(),
             revision: subscribed.revision,
             settings: subscribed.info.settings.clone(),
             prefetch: Prefetch::new(window),
             schedule: Schedule::new(pace),
-            ledger: Ledger::default(),
+            ledger: Ledger::new(signer),
+            trusted,
+            has_rejected: false,
             staged: None,
             skipped: 0..0,
             flow: Flow::Flowing,
@@ -92,6 +105,9 @@ impl Session {
             let is_reported = std::mem::replace(&mut self.is_failure_reported, true);
             return Next::Ready((!is_reported).then(|| Err(failure.clone())));
         }
+        if self.has_rejected {
+            return Next::Ready(None);
+        }
         if let Some(message) = self.unstage(&now) {
             return Next::Ready(Some(Ok(Delivery::Message(message))));
         }
@@ -101,8 +117,13 @@ impl Session {
             match self.prefetch.front() {
                 None if self.is_at_end => return Next::Ready(None),
                 None => break,
-                Some(Delivery::Message(message)) if self.skipped.contains(&message.seq) => {
-                    drop(self.prefetch.pop())
+                Some(Delivery::Message(message)) if self.skipped.contains(&message.seq) => self.pass_over(),
+                Some(Delivery::Gap(gap)) if self.ledger.signs() && self.skipped.contains(&gap.from) => {
+                    self.pass_over()
+                }
+                Some(front) if self.trusted.check(front).is_err() => {
+                    self.has_rejected = true;
+                    return Next::Ready(self.trusted.check(front).err().map(Err));
                 }
                 Some(front) => match self.schedule.admit(front, &now).map(|()| self.take(&now)) {
                     Ok(Some(delivery)) => return Next::Ready(Some(Ok(delivery))),
@@ -112,6 +133,31 @@ impl Session {
             }
         }
         Next::Later
+    }
+
+    /// Drops the front of the prefetch, as far as it is skipped. A subscription that signs could not
+    /// acknowledge it until now.
+    fn pass_over(&mut self) {
+        let end = self.skipped.end;
+        match self.prefetch.front() {
+            _ if !self.ledger.signs() => {}
+            Some(Delivery::Message(message)) => {
+                let hashes = message.findings.as_ref().map(|found| &found.hashes);
+                self.ledger.ack_delivered(message.seq..message.seq + 1, hashes);
+                self.note_settle();
+            }
+            Some(Delivery::Gap(gap)) => {
+                self.ledger.skip(gap.from..end.min(gap.to + 1));
+                let is_longer = gap.to >= end;
+                gap.from = end;
+                self.note_settle();
+                if is_longer {
+                    return;
+                }
+            }
+            None => {}
+        }
+        self.prefetch.pop();
     }
 
     /// Takes the front of the prefetch, and returns it if it can be handed out now.
@@ -125,7 +171,7 @@ impl Session {
             return part.map(|part| Delivery::Gap(Gap::new(part)));
         }
         let Delivery::Message(message) = self.prefetch.pop()? else { return None };
-        self.ledger.take(message.seq);
+        self.ledger.take_event(message.seq, message.findings.as_ref().map(|found| &found.hashes));
         self.note_settle();
         if self.settings.max_deliveries.is_none() {
             return Some(Delivery::Message(message));
@@ -143,8 +189,8 @@ impl Session {
         revision == self.revision && !self.is_closed
     }
 
-    pub fn ack(&mut self, seqs: Range<u64>) {
-        self.ledger.ack(seqs);
+    pub fn ack(&mut self, seqs: Range<u64>, findings: Option<&Findings>) {
+        self.ledger.ack_delivered(seqs, findings.map(|found| &found.hashes));
         self.note_settle();
     }
 
@@ -155,8 +201,10 @@ impl Session {
 
     pub fn skip(&mut self, seqs: Range<u64>) {
         self.skipped = seqs.clone();
-        self.ledger.skip(seqs);
-        self.note_settle();
+        if !self.ledger.signs() {
+            self.ledger.skip(seqs);
+            self.note_settle();
+        }
     }
 
     pub fn extend(&mut self, seq: u64) {

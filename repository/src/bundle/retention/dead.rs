@@ -36,7 +36,7 @@ pub(super) async fn rescue(
         };
         let letter = batch.insert(run).slice(seq..seq + 1);
         if let Some(left) = room.checked_sub(kept_size(&letter)) {
-            (room, bytes) = (left, bytes + letter.batch.size());
+            (room, bytes) = (left, bytes + kept_size(&letter) as usize);
             kept.push(letter);
         } else if !may_lose {
             return Ok(Rescue { end: seq, kept });

@@ -86,6 +86,7 @@ impl Member {
         let publisher = PublisherKey::Named(name("p"));
         let command = Command::Publish(Publish {
             batch_hash: Default::default(),
+            hashed: None,
             publisher,
             epoch: 1,
             counter: seq,
@@ -113,7 +114,7 @@ impl Member {
     }
 
     fn ack(&mut self, text: &str, seqs: Range<u64>) {
-        self.apply(Command::Ack { name: name(text), seqs: vec![seqs] });
+        self.apply(Command::Ack { name: name(text), seqs: vec![seqs], signed: None });
     }
 
     fn bury(&mut self, text: &str, seqs: Range<u64>) {

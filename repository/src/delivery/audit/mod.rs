@@ -3,6 +3,8 @@
 mod prove;
 mod records;
 
+pub(super) use self::prove::storing;
+
 use restante_protocol::trail::call::{Head, TrailCall, TrailReply};
 use restante_protocol::trail::merkle::consistency_path;
 use restante_protocol::wire::Response;

@@ -57,7 +57,7 @@ pub(super) async fn included(member: &Member, index: u64, size: u64) -> Result<I
 type Storing = (u64, Stored, Vec<EventHashes>);
 
 /// The `stored` record of `seq`: its index, what it says, and the hashes beside it.
-pub(super) async fn storing(member: &Member, seq: u64) -> Result<Storing, Failure> {
+pub(in crate::delivery) async fn storing(member: &Member, seq: u64) -> Result<Storing, Failure> {
     let (name, last_seq) = (member.name(), member.state(|topic| topic.last_seq()));
     if !(1..=last_seq).contains(&seq) {
         return Err(

@@ -62,15 +62,19 @@ impl View<'_> {
         self.row.settings().max_deliveries.is_some_and(|limit| attempt >= limit)
     }
 
-    /// The longest start of `seqs` that is all gap or all events, and whether it is a gap.
     fn split_gap(&self, seqs: &Range<u64>) -> (Range<u64>, bool) {
-        if seqs.start >= self.first_seq {
-            return (seqs.clone(), false);
-        }
-        match self.row.first_kept(seqs) {
-            Some(kept) if kept == seqs.start => (kept..kept + 1, false),
-            kept => (seqs.start..kept.unwrap_or(seqs.end.min(self.first_seq)), true),
-        }
+        split_gap(self.row, self.first_seq, seqs)
+    }
+}
+
+/// The longest start of `seqs` that is all gap or all events, and whether it is a gap.
+pub(super) fn split_gap(row: &Subscription, first_seq: u64, seqs: &Range<u64>) -> (Range<u64>, bool) {
+    if seqs.start >= first_seq {
+        return (seqs.clone(), false);
+    }
+    match row.first_kept(seqs) {
+        Some(kept) if kept == seqs.start => (kept..kept + 1, false),
+        kept => (seqs.start..kept.unwrap_or(seqs.end.min(first_seq)), true),
     }
 }
 
@@ -93,7 +97,7 @@ struct Pool {
     ahead: RangeSet<u64>,
     ready: RangeMap<u64, u32>,
     waiting: Timed<u32>,
-    /// On a filtered subscription, what was given up but is not yet known to be recorded as dead.
+    /// On a filtered subscription, what was given up or signed for, and is not yet known to be settled.
     buried: RangeSet<u64>,
     reports: Vec<Report>,
 }
@@ -139,6 +143,19 @@ impl Queue {
         let unheld = [pool.first_ready(), pool.waiting.first(), pool.buried.first().map(|seqs| seqs.start)];
         let firsts = self.consumers.values().map(Consumer::first).chain(unheld).flatten();
         Some(firsts.fold(pool.cursor, u64::min) - 1).filter(|seq| *seq > view.row.floor()).unwrap_or(0)
+    }
+
+    /// Keeps later commands from passing over signed `acks` before the row shows them. If their own
+    /// command were lost, the trail would say that those events did not match.
+    pub fn await_record(&mut self, acks: &[Range<u64>], view: View) {
+        if view.row.signs() && !view.row.settings().subjects.is_empty() {
+            self.pool.buried.extend(acks.iter().cloned());
+        }
+    }
+
+    /// Whether [`Queue::through`] has waited for such ACKs.
+    pub fn awaits_record(&self, view: View) -> bool {
+        view.row.signs() && !self.pool.buried.is_empty()
     }
 
     /// Follows ACKs, NAKs, retries and edits from outside the sessions. It says if there were any.

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use futures_util::future::OptionFuture;
 use restante_protocol::limits::MAX_SETTLE_RANGES;
-use restante_protocol::wire::{self, Request, Response, Seqs};
+use restante_protocol::wire::{self, Request, Response, Seqs, SignedAcks};
 use restante_protocol::{Code, Failure};
 use tokio::sync::{OwnedSemaphorePermit, watch};
 use tokio::time::{Instant, sleep_until};
@@ -16,6 +16,7 @@ use crate::bundle::{Attendance, Pending};
 use crate::delivery::channel::{Channel, Gone, Inbound, Slot};
 use crate::delivery::finder::changed;
 use crate::delivery::misplaced;
+use crate::delivery::signatures::Ack;
 use crate::delivery::tail::horizon;
 use crate::limits::MAX_SESSION_COMMANDS;
 use crate::ranges::merged;
@@ -111,11 +112,12 @@ impl<'a> Control<'a> {
             if queue.tick(*id, view) {
                 desk.changed();
             }
-            let through = if view.row.floor() + 1 < horizon { queue.through(view) } else { 0 };
+            let is_wanted = view.row.floor() + 1 < horizon || queue.awaits_record(view);
+            let through = if is_wanted { queue.through(view) } else { 0 };
             let news = News { reports: queue.take_reports(), through };
             (news, queue.next_due(*id, view), queue.notice(*id).is_some())
         })?;
-        self.propose(Vec::new(), news).await;
+        self.propose(Vec::new(), None, news).await;
         Ok((due, has_notice))
     }
 
@@ -155,12 +157,14 @@ impl<'a> Control<'a> {
         let Seat { desk, id, .. } = self.seat;
         check(&settle, desk.member.state(Topic::last_seq))?;
         let settle = wire::Settle { taken: merged(&settle.taken), acks: merged(&settle.acks), ..settle };
+        self.check_signature(&settle).await?;
         let news = desk.change(|queue, view| {
             queue.settle(*id, &settle, view);
             let through = if settle.id > 0 { queue.through(view) } else { 0 };
+            queue.await_record(&settle.acks, view);
             News { reports: queue.take_reports(), through }
         })?;
-        self.propose(settle.acks, news).await;
+        self.propose(settle.acks, settle.signed, news).await;
         if settle.id > 0 {
             match self.flights.back_mut() {
                 Some(last) if last.id == 0 => (last.id, last._intake) = (settle.id, intake),
@@ -170,14 +174,50 @@ impl<'a> Control<'a> {
         Ok(())
     }
 
+    /// A refusal ends the session, once the client knows what became of its earlier requests.
+    async fn check_signature(&mut self, settle: &wire::Settle) -> Result<(), Failure> {
+        if settle.acks.is_empty() && settle.signed.is_none() {
+            return Ok(());
+        }
+        let desk = &self.seat.desk;
+        let ack =
+            Ack { actor: self.actor, name: &desk.name, acks: &settle.acks, signed: settle.signed.as_deref() };
+        let Some(flaw) = ack.flaw(&desk.member, |ranges| desk.recall(ranges)).await? else { return Ok(()) };
+        self.land_all().await?;
+        let refusal = ack.refuse(&desk.member, flaw).await;
+        if let Some(id) = self.settled.take() {
+            self.channel.responses.send(Response::Settled { id }).await.ok();
+        }
+        Err(refusal)
+    }
+
+    async fn land_all(&mut self) -> Result<(), Failure> {
+        while let Some(id) = land(&mut self.flights).await {
+            self.settled = self.settled.max(id?);
+        }
+        Ok(())
+    }
+
     /// Submits the commands for `acks` and `news`, if there is anything to say.
-    async fn propose(&mut self, mut acks: Seqs, News { mut reports, through }: News) {
+    async fn propose(
+        &mut self,
+        mut acks: Seqs,
+        mut signed: Option<Box<SignedAcks>>,
+        News { mut reports, through }: News,
+    ) {
         let desk = &self.seat.desk;
         while !acks.is_empty() || !reports.is_empty() || through > self.through {
             self.through = self.through.max(through);
             let rest = reports.split_off(reports.len().min(MAX_SETTLE_RANGES));
             let (acks, reports) = (std::mem::take(&mut acks), std::mem::replace(&mut reports, rest));
-            let settle = Settle { name: desk.name.clone(), fence: desk.fence, acks, reports, through };
+            let settle = Settle {
+                name: desk.name.clone(),
+                fence: desk.fence,
+                acks,
+                signed: signed.take(),
+                reports,
+                through,
+            };
             // It is listed first, so that a session that is dropped meanwhile knows of the loss.
             self.flights.push_back(Flight { outcome: None, id: 0, _intake: None });
             let outcome = desk.member.submit(self.actor, Command::Settle(settle)).await;
@@ -188,15 +228,17 @@ impl<'a> Control<'a> {
     /// Stores what the session's end means. It gives the last `Settle`, if that is unanswered.
     pub async fn finish(mut self, clean: bool) -> Result<Option<u64>, Failure> {
         let Seat { desk, id, .. } = self.seat;
+        if clean && desk.with(|queue, view| queue.awaits_record(view))? {
+            self.land_all().await?;
+            desk.member.barrier().await?;
+        }
         let news = desk.with(|queue, view| {
             queue.stop(*id, clean);
             News { reports: queue.take_reports(), through: queue.through(view) }
         })?;
         let releases = clean && desk.term.is_some() && !news.reports.is_empty();
-        self.propose(Vec::new(), news).await;
-        while let Some(id) = land(&mut self.flights).await {
-            self.settled = self.settled.max(id?);
-        }
+        self.propose(Vec::new(), None, news).await;
+        self.land_all().await?;
         if releases {
             // The other consumers must not see the attempts that were just undone.
             desk.member.barrier().await.inspect_err(|_| desk.close())?;
@@ -233,7 +275,7 @@ async fn deposed(leading: &mut watch::Receiver<Option<u64>>, term: Option<u64>) 
 }
 
 fn check(settle: &wire::Settle, last_seq: u64) -> Result<(), Failure> {
-    let wire::Settle { id, taken, acks, naks } = settle;
+    let wire::Settle { id, taken, acks, naks, .. } = settle;
     if taken.len() + acks.len() + naks.len() > MAX_SETTLE_RANGES {
         return Err(
             Code::OverLimit.because(format!("one request settles at most {MAX_SETTLE_RANGES} ranges"))

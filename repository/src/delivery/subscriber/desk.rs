@@ -4,6 +4,8 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
+use restante_protocol::trail::{KnownHashes, RunHashes};
+use restante_protocol::wire::Item;
 use restante_protocol::{Code, Failure, Name};
 use tokio::sync::watch;
 use tokio::time::Instant;
@@ -11,6 +13,7 @@ use uuid::Uuid;
 
 use crate::bundle::Member;
 use crate::delivery::queue::{ConsumerId, Queue, View};
+use crate::limits::DELIVERED_HASHES;
 use crate::topic::{Fence, Topic};
 
 pub(super) struct Desk {
@@ -23,6 +26,8 @@ pub(super) struct Desk {
     pub turn: tokio::sync::Mutex<()>,
     instance: Uuid,
     queue: Mutex<Result<Queue, Failure>>,
+    /// If the subscription signs, the hashes of events that are on their way.
+    delivered: Mutex<KnownHashes>,
     changes: watch::Sender<()>,
 }
 
@@ -45,6 +50,7 @@ impl Desk {
             turn: tokio::sync::Mutex::new(()),
             instance,
             queue: Mutex::new(queue),
+            delivered: Mutex::default(),
             changes: watch::Sender::new(()),
         }
     }
@@ -85,6 +91,30 @@ impl Desk {
     /// Like [`Desk::with`], for a step that others may be waiting for.
     pub fn change<R>(&self, step: impl FnOnce(&mut Queue, View) -> R) -> Result<R, Failure> {
         self.with(step).inspect(|_| self.changed())
+    }
+
+    /// Keeps the hashes of `items`, so that checking their ACK reads nothing.
+    pub fn remember(&self, items: &[Item]) {
+        if !self.member.state(|topic| topic.subscription(&self.name).is_ok_and(|row| row.signs())) {
+            return;
+        }
+        for item in items {
+            if let Item::Events { run, .. } = item {
+                let hashes = RunHashes::of(run);
+                self.delivered.lock().insert(&run.seqs(), hashes);
+            }
+        }
+        self.delivered.lock().shed(DELIVERED_HASHES);
+    }
+
+    /// Gives up what it has kept of `ranges`.
+    pub fn recall(&self, ranges: &[Range<u64>]) -> KnownHashes {
+        let (mut delivered, mut known) = (self.delivered.lock(), KnownHashes::default());
+        for seqs in ranges {
+            known.copy(&delivered, seqs);
+            delivered.remove(seqs);
+        }
+        known
     }
 
     pub fn changed(&self) {

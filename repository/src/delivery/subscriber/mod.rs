@@ -78,7 +78,7 @@ pub(super) async fn run(
     let clean = tokio::select! {
         biased;
         clean = control.run() => clean?,
-        failure = pump::run(&seat, finder, &responses) => return Err(failure.into()),
+        failure = pump::run(&seat, finder, &responses, open.provenance) => return Err(failure.into()),
     };
     let settled = control.finish(clean).await?;
     seat.clean = clean;

@@ -7,18 +7,23 @@ use restante_protocol::wire::Response;
 
 use super::desk::Seat;
 use crate::delivery::channel::Responses;
-use crate::delivery::fetch::{Pick, fetch, size_of};
+use crate::delivery::fetch::{Pick, fetch, size_of, strip};
 use crate::delivery::finder::{Finder, changed};
 use crate::delivery::queue::Step;
 use crate::limits::DELIVERY_BYTES;
 
 /// Runs until the session must end.
-pub(super) async fn run(seat: &Seat, mut finder: Finder, responses: &Responses) -> Failure {
-    let Err(failure) = pump(seat, &mut finder, responses).await;
+pub(super) async fn run(seat: &Seat, mut finder: Finder, responses: &Responses, provenance: bool) -> Failure {
+    let Err(failure) = pump(seat, &mut finder, responses, provenance).await;
     failure
 }
 
-async fn pump(seat: &Seat, finder: &mut Finder, responses: &Responses) -> Result<Infallible, Failure> {
+async fn pump(
+    seat: &Seat,
+    finder: &mut Finder,
+    responses: &Responses,
+    provenance: bool,
+) -> Result<Infallible, Failure> {
     let Seat { desk, id, .. } = seat;
     let mut changes = desk.changes();
     loop {
@@ -30,7 +35,9 @@ async fn pump(seat: &Seat, finder: &mut Finder, responses: &Responses) -> Result
             // The other half ends the session, once it has read what the client sent last.
             return std::future::pending().await;
         };
-        let items = fetch(&desk.member, picks, max_bytes).await?;
+        let mut items = fetch(&desk.member, picks, max_bytes).await?;
+        desk.remember(&items);
+        strip(&mut items, provenance);
         let size = size_of(&items);
         if let Some(deliver) = desk.change(|queue, _| queue.deliver(*id, items))? {
             slot.send(Response::Deliver(deliver), size);

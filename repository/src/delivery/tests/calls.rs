@@ -55,5 +55,8 @@ async fn bad_calls_name_their_cause() {
         code(TopicCall::Nak { name: name(), seqs: one(0..0), delay: Some(Duration::MAX) }).await,
         Code::Invalid
     );
-    assert_eq!(code(TopicCall::Ack { name: name(), seqs: vec![1..2; 20_000] }).await, Code::OverLimit);
+    assert_eq!(
+        code(TopicCall::Ack { name: name(), seqs: vec![1..2; 20_000], signed: None }).await,
+        Code::OverLimit
+    );
 }

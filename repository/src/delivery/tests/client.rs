@@ -46,7 +46,16 @@ pub(super) fn events(subjects: &[&str]) -> Vec<Event> {
 
 pub(super) fn subscription(settings: &[SubscriptionSetting]) -> Subscribe {
     let (create_from, settings) = (Some(Position::First), settings.to_vec());
-    Subscribe { topic: topic(), name: name(), create_from, settings, claim: claim(0), to: None, resume: None }
+    Subscribe {
+        topic: topic(),
+        name: name(),
+        create_from,
+        settings,
+        claim: claim(0),
+        to: None,
+        resume: None,
+        provenance: false,
+    }
 }
 
 pub(super) async fn eventually(mut holds: impl AsyncFnMut() -> bool) {
@@ -141,6 +150,8 @@ impl Server {
 pub(super) struct Client {
     stream: TcpStream,
     received: BytesMut,
+    /// Known after the first response.
+    pub cluster: Option<Uuid>,
 }
 
 impl Client {
@@ -149,7 +160,7 @@ impl Client {
         stream.set_nodelay(true).unwrap();
         stream.write_all(&frame::greeting(Kind::Client)).await.unwrap();
         stream.read_exact(&mut [0; GREETING_BYTES]).await.unwrap();
-        let mut client = Self { stream, received: BytesMut::new() };
+        let mut client = Self { stream, received: BytesMut::new(), cluster: None };
         client.send_on(0, Request::Hello(Hello::default())).await;
         client
     }
@@ -167,7 +178,7 @@ impl Client {
     pub async fn next(&mut self) -> Response {
         loop {
             match frame::decode::<(Channel, Response)>(&mut self.received).unwrap() {
-                Some((0, Response::Welcome(_))) => {}
+                Some((0, Response::Welcome(welcome))) => self.cluster = welcome.cluster,
                 Some((_, response)) => return response,
                 None => {
                     let read = timeout(PATIENCE, self.stream.read_buf(&mut self.received)).await;
@@ -197,7 +208,13 @@ impl Client {
     }
 
     pub async fn publish(&mut self, counter: u64, events: &[Event]) {
-        self.send(Request::Publish(Publish { counter, confirmed: 1, batch: events.iter().collect() })).await;
+        self.send(Request::Publish(Publish {
+            counter,
+            confirmed: 1,
+            batch: events.iter().collect(),
+            signed: None,
+        }))
+        .await;
     }
 
     pub async fn grant(&mut self, events: u32) {
@@ -213,7 +230,7 @@ impl Client {
             id,
             taken: one(seqs.clone()),
             acks: one(seqs),
-            naks: Vec::new(),
+            ..Settle::default()
         }))
         .await;
     }

@@ -4,4 +4,5 @@ mod calls;
 mod client;
 mod publishing;
 mod reading;
+mod signed;
 mod subscribing;

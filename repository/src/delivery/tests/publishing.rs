@@ -10,7 +10,7 @@ async fn pipelined_batches_are_answered_in_order_and_before_the_close() {
     client.publish(1, &events(&[""; 5])).await;
     client.publish(4, &events(&[""; 5])).await;
     let batch = Batch::from_bytes(vec![1, 0, 9, 0, 0, 0, 0xff].into()).unwrap();
-    client.send(Request::Publish(Publish { counter: 6, confirmed: 1, batch })).await;
+    client.send(Request::Publish(Publish { counter: 6, confirmed: 1, batch, signed: None })).await;
     client.publish(6, &events(&[""; 3])).await;
     client.send(Request::Close).await;
 

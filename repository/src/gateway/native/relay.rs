@@ -161,6 +161,7 @@ async fn pass_responses(mut reader: Reader, responses: &Responses) -> Result<(),
             Response::Reply(_)
             | Response::Dead(_)
             | Response::Trail(_)
+            | Response::Unsettled(_)
             | Response::Closed
             | Response::Failed(_) => true,
             _ => false,

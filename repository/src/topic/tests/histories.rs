@@ -65,6 +65,7 @@ impl Dice<'_> {
             confirmed,
             last_hash,
             batch_hash: Default::default(),
+            hashed: None,
             batch,
         })
     }
@@ -75,13 +76,12 @@ impl Dice<'_> {
             [self.0.usize(..4)];
         let reports = vec![Report { seqs: self.seqs(), attempt: self.or_odd(2) as u32, verdict }];
         let through = if self.0.u8(..8) == 0 { self.seq() } else { 0 };
-        Command::Settle(Settle { name, fence, acks: vec![self.seqs()], reports, through })
+        Command::Settle(Settle { name, fence, acks: vec![self.seqs()], signed: None, reports, through })
     }
 
     fn trim(&mut self) -> Command {
         let batch: Batch = [&Event::new("x")].into_iter().collect();
-        let run =
-            |seq| Run { seq, time: Timestamp::default(), publisher: None, counter: 1, batch: batch.clone() };
+        let run = |seq| Run::new(seq, Timestamp::default(), None, 1, batch.clone());
         let kept = (0..20).map(|_| run(self.seq())).collect();
         let acked = self.0.bool().then(|| self.or_odd(self.1.subscriptions_version()));
         Command::Trim(Trim {
@@ -115,7 +115,7 @@ impl Dice<'_> {
             4 => Command::EditSubscription { name, settings },
             5 if self.0.bool() => Command::Seek { name, to: Start::Seq(self.seq()) },
             5 => Command::RemoveSubscription { name },
-            6 => Command::Ack { name, seqs: vec![self.seqs()] },
+            6 => Command::Ack { name, seqs: vec![self.seqs()], signed: None },
             7 | 8 => Command::Nak { name, seqs: vec![self.seqs(), self.seqs()], delay: Some(self.delay()) },
             9 => Command::RetryDead { name, seqs: self.0.bool().then(|| vec![self.seqs()]) },
             10 | 11 => self.trim(),

@@ -14,4 +14,4 @@ macro_rules! transcripts {
         }
     )*};
 }
-transcripts!(publishers, ids, subscriptions, attempts, retention, trail);
+transcripts!(publishers, ids, subscriptions, attempts, retention, signed, trail);

@@ -9,8 +9,8 @@ use std::time::Duration;
 
 use goldenscript::{ArgumentConsumer, Context};
 use restante_protocol::batch::Batch;
-use restante_protocol::trail::{Digest, Origin, SignedCheckpoint, Voter};
-use restante_protocol::wire::{Claim, Published, Run, Seqs};
+use restante_protocol::trail::{AckStatement, Digest, Origin, SignedBatch, SignedCheckpoint, Voter};
+use restante_protocol::wire::{Claim, Published, Run, Seqs, SignedAcks};
 use restante_protocol::{Event, Name, OnNak, SecretKey, SubscriptionSetting, Timestamp, TopicSetting, codec};
 use uuid::Uuid;
 
@@ -94,7 +94,7 @@ impl Runner {
                 claim: args.claim()?.ok_or("by= is missing")?,
                 via: None,
             },
-            "publish" => Command::Publish(args.publish()?),
+            "publish" => Command::Publish(args.publish(self.topic.settings().signed_acks)?),
             "forget" => {
                 Command::RemovePublisher { publisher: args.publisher()?, epoch: args.optional("epoch")? }
             }
@@ -109,7 +109,12 @@ impl Runner {
             "seek" => Command::Seek { name: args.name()?, to: start(args.word()?)? },
             "remove" => Command::RemoveSubscription { name: args.name()? },
             "settle" => Command::Settle(self.settle(args)?),
-            "ack" => Command::Ack { name: args.name()?, seqs: seqs(args.word()?)? },
+            "ack" => Command::Ack { name: args.name()?, seqs: seqs(args.word()?)?, signed: args.signed()? },
+            "refuse" => Command::RefuseAck {
+                name: args.name()?,
+                seqs: sample(&seqs(args.word()?)?),
+                flaw: Flaw::Digest,
+            },
             "nak" => {
                 Command::Nak { name: args.name()?, seqs: seqs(args.word()?)?, delay: args.seconds("delay")? }
             }
@@ -164,7 +169,14 @@ impl Runner {
         ] {
             reports.extend(args.seqs(key)?.into_iter().map(|seqs| Report { seqs, attempt, verdict }));
         }
-        Ok(Settle { name, fence, acks: args.seqs("ack")?, reports, through: args.number("through")? })
+        Ok(Settle {
+            name,
+            fence,
+            acks: args.seqs("ack")?,
+            signed: args.signed()?,
+            reports,
+            through: args.number("through")?,
+        })
     }
 
     fn show_topic(&self) -> String {
@@ -302,14 +314,29 @@ impl<'a> Args<'a> {
         Ok(self.optional("by")?.map(|by| Claim { instance: Uuid::from_u128(by.into()), attempt, epoch }))
     }
 
+    /// Apply checks neither a signature nor its digest.
+    fn signed(&mut self) -> Result<Option<Box<SignedAcks>>> {
+        let seqs = self.seqs("signed")?.into_iter().collect();
+        let (origin, subscription) = (&Origin::default(), &Name::default());
+        let statement = AckStatement { origin, subscription, seqs: &seqs, digest: Digest::default() };
+        let ack = statement.sign(&SecretKey::from_seed(&[1; 32]));
+        Ok((!seqs.is_empty()).then(|| Box::new(SignedAcks { seqs, ack })))
+    }
+
     /// Each letter of the second word is one event's payload.
-    fn publish(&mut self) -> Result<Publish> {
+    fn publish(&mut self, signed_acks: bool) -> Result<Publish> {
         let (publisher, id) = (self.publisher()?, self.0.take_key("id"));
         let event = |letter: char| id.into_iter().fold(Event::new(letter.to_string()), Event::with_id);
         let batch: Batch = self.word()?.chars().map(event).collect::<Vec<_>>().iter().collect();
         let (epoch, counter, confirmed) =
             (self.number("epoch")?, self.number("counter")?, self.number("confirmed")?);
+        let key = self.optional("key")?.map(|seed| SecretKey::from_seed(&[seed as u8; 32]));
+        let signature =
+            key.map(|key| (SignedBatch { key: key.public(), signature: key.sign(b"") }, 1, counter));
+        let hashed = (signed_acks || signature.is_some())
+            .then(|| Box::new(Hashed::of(&batch, signed_acks, signature)));
         Ok(Publish {
+            hashed,
             publisher,
             epoch,
             counter,
@@ -322,7 +349,13 @@ impl<'a> Args<'a> {
 
     fn topic_settings(&mut self) -> Result<Vec<TopicSetting>> {
         let quota = self.optional("quota")?.map(|bytes| TopicSetting::Quota(Some(bytes)));
-        Ok(quota.into_iter().chain(self.seconds("id-window")?.map(TopicSetting::IdWindow)).collect())
+        let signed =
+            self.0.take_key("signed-acks").map(str::parse).transpose()?.map(TopicSetting::SignedAcks);
+        Ok(quota
+            .into_iter()
+            .chain(signed)
+            .chain(self.seconds("id-window")?.map(TopicSetting::IdWindow))
+            .collect())
     }
 
     fn settings(&mut self) -> Result<Vec<SubscriptionSetting>> {
@@ -330,6 +363,7 @@ impl<'a> Args<'a> {
             Ok(match (key, value) {
                 ("subject", _) => SubscriptionSetting::Subjects(vec![value.parse()?]),
                 ("shared", _) => SubscriptionSetting::Shared(value.parse()?),
+                ("exempt", _) => SubscriptionSetting::Exempt(value.parse()?),
                 ("on-nak", "block") => SubscriptionSetting::OnNak(OnNak::Block),
                 ("max-deliveries", _) => SubscriptionSetting::MaxDeliveries(Some(value.parse()?)),
                 _ => return Err(format!("unknown setting {key}").into()),

@@ -89,6 +89,10 @@ pub(crate) struct Recorded {
 }
 
 impl TrailState {
+    pub fn origin(&self) -> &Origin {
+        &self.origin
+    }
+
     pub fn size(&self) -> u64 {
         self.frontier.size()
     }

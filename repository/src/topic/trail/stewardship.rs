@@ -104,7 +104,8 @@ impl Topic {
         trail.rations.prune(rationed);
         let (origin, settings) = (trail.origin.clone(), trail.settings.clone());
         let voters = voters(&trail.voters.signers);
-        self.record(actor, Fact::Pruned { before, origin, settings, voters, exempt: Vec::new() });
+        let exempt = self.exempt_subscriptions();
+        self.record(actor, Fact::Pruned { before, origin, settings, voters, exempt });
         self.trail.voters.record = self.trail.size() - 1;
         Ok(())
     }

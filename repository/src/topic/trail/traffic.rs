@@ -63,10 +63,13 @@ impl Topic {
             (publish.publisher.name().cloned(), publish.counter, publish.batch.count());
         let reason = match *answer {
             Ok(Published::Stored { seq }) => {
-                let batch_hash = Some(publish.batch_hash);
-                let stored =
-                    Stored { seq, count, publisher, counter, batch_hash, digest: None, signed: None };
-                return self.record(actor, Fact::Stored(stored));
+                let batch_hash = Some(publish.batch_hash).filter(|_| !self.settings.signed_acks);
+                let hashed = publish.hashed.as_deref();
+                let (digest, signed) =
+                    (hashed.map(|it| it.digest), hashed.and_then(|it| Some(it.provenance.as_ref()?.signed)));
+                let stored = Stored { seq, count, publisher, counter, batch_hash, digest, signed };
+                let hashes = hashed.map(|it| it.hashes.clone()).unwrap_or_default();
+                return self.record_with_hashes(actor, Fact::Stored(stored), hashes);
             }
             Ok(Published::DuplicateId { seq }) => {
                 return self.record(actor, Fact::Duplicate { publisher, counter, count, seq: Some(seq) });

@@ -161,7 +161,11 @@ fn after_every_second_ack_only_the_others_come_again() {
 fn delivery_waits_at_the_limit_of_held_ranges() {
     let held = MAX_HELD_RANGES as u64;
     let mut bench = Bench::new(2 * MAX_HELD_RANGES + 1, &[]);
-    bench.apply(Command::Ack { name: name(), seqs: (1..=held).map(|half| 2 * half..2 * half + 1).collect() });
+    bench.apply(Command::Ack {
+        name: name(),
+        seqs: (1..=held).map(|half| 2 * half..2 * half + 1).collect(),
+        signed: None,
+    });
     let id = bench.join(u32::MAX, None, &[]);
     assert_eq!(bench.drain(id).len(), MAX_HELD_RANGES);
     bench.ack(id, 1..2);
@@ -186,7 +190,7 @@ fn the_end_waits_for_naked_events_but_not_for_taken_ones() {
 #[test]
 fn gaps_are_exact_and_come_until_they_are_acknowledged() {
     let mut bench = Bench::new(8, &[limit(1)]);
-    bench.apply(Command::Ack { name: name(), seqs: one(2..3) });
+    bench.apply(Command::Ack { name: name(), seqs: one(2..3), signed: None });
     bench.apply(Command::Nak { name: name(), seqs: one(4..5), delay: None });
     bench.trim(7, &[4]);
     bench.apply(Command::RetryDead { name: name(), seqs: None });
@@ -205,7 +209,7 @@ fn acks_naks_and_retries_from_outside_reach_a_running_session() {
     let id = bench.join(100, None, &[]);
     bench.drain(id);
     bench.take(id, 1..4);
-    bench.apply(Command::Ack { name: name(), seqs: one(1..2) });
+    bench.apply(Command::Ack { name: name(), seqs: one(1..2), signed: None });
     bench.apply(Command::Nak { name: name(), seqs: one(2..3), delay: Some(SECOND) });
     bench.wait(SECOND);
     assert_eq!(bench.drain(id), [(2..3, 2)]);

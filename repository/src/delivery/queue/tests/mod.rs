@@ -90,6 +90,7 @@ impl Bench {
         let (publisher, last_hash) = (PublisherKey::Named(name()), batch.check().unwrap());
         self.apply(Command::Publish(Publish {
             batch_hash: Default::default(),
+            hashed: None,
             publisher,
             epoch: 1,
             counter,
@@ -117,7 +118,7 @@ impl Bench {
     fn propose(&mut self, acks: Seqs) {
         let (reports, through, fence) =
             self.with(|queue, view| (queue.take_reports(), queue.through(view), view.row.fence()));
-        let command = Command::Settle(Settle { name: name(), fence, acks, reports, through });
+        let command = Command::Settle(Settle { name: name(), fence, acks, signed: None, reports, through });
         match &mut self.lagging {
             Some(commands) => commands.push(command),
             None => drop(self.apply(command)),

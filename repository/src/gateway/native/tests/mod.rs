@@ -354,7 +354,8 @@ async fn a_full_intake_pushes_back_on_a_connection_that_still_shows_life() {
     let mut client = Client::connect(&pipes).await;
     let mut event = Event::default();
     event.payload = vec![0; MAX_PAYLOAD_BYTES].into();
-    let publish = Request::Publish(Publish { counter: 1, confirmed: 1, batch: [event].iter().collect() });
+    let publish =
+        Request::Publish(Publish { counter: 1, confirmed: 1, batch: [event].iter().collect(), signed: None });
     client.send(0, Request::Ping(7)).await;
     client.send(1, STUCK).await;
     for _ in 0..INTAKE_BYTES / MAX_PAYLOAD_BYTES {
