@@ -8,6 +8,7 @@ use restante_protocol::{Name, RepositoryInfo};
 use super::bundle::unsettled;
 use super::security::{self, Founder};
 use super::waiting::while_advancing;
+use crate::contexts::Context;
 use crate::error::Result;
 use crate::global::Global;
 use crate::output::{Force, Progress, Row, print_check, print_table, status};
@@ -57,7 +58,9 @@ pub async fn run(command: Command, global: &Global) -> Result {
             print_table(global.json, client.repositories().await?.iter().map(row))
         }
         Command::Init { .. } => {
-            let repositories = global.options()?.init(&global.servers()?.join(",")).await?;
+            // A saved pin can only be that of an earlier cluster at this address.
+            let target = Context { pin: None, ..global.target()? };
+            let repositories = global.options_for(&target)?.init(&target.servers.join(",")).await?;
             status("founded the cluster");
             print_table(global.json, repositories.iter().map(row))
         }
@@ -80,6 +83,9 @@ pub async fn run(command: Command, global: &Global) -> Result {
             force.confirm(format_args!("remove repository {repository} from the cluster for good"))?;
             client.remove_repository(repository.as_str()).await?;
             status(format_args!("removed repository {repository}"));
+            if client.pin().is_some() {
+                status("if its disk may reach others, run `restante cluster rotate --new-pin`");
+            }
             Ok(())
         }
     }

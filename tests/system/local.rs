@@ -19,6 +19,8 @@ fn leftovers(sandbox: &Sandbox) -> usize {
 fn the_demo_tells_its_story_and_leaves_nothing_behind() {
     let (sandbox, nowhere) = (with_tmp(), Port::reserve());
     let demo = sandbox.cli("demo").env("TMPDIR", sandbox.path("tmp")).env("RESTANTE_JOIN", nowhere.address());
+    let pin = restante_protocol::SecretKey::from_seed(&[1; 32]).public();
+    sandbox.cli(&format!("context add secured --pin {pin}")).ok();
     let story = demo.ok().stdout;
     let events: Vec<_> = story.lines().filter_map(|line| line.trim().strip_prefix("event ")).collect();
     assert_eq!(events, (1..=9).map(|seq| format!("{seq}: order {seq}")).collect::<Vec<_>>());

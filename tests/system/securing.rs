@@ -179,6 +179,22 @@ fn a_repository_that_was_down_catches_up_with_new_keys_and_members() {
 }
 
 #[test]
+fn a_repository_with_a_retired_key_gets_no_link() {
+    let mut cluster = with_orders(3);
+    let old = std::fs::read(cluster.data("b").join("keys")).unwrap();
+    cluster.cli("cluster rotate b").ok();
+    // It returns once every repository has saved the newest list of keys.
+    cluster.cli("cluster rotate --new-pin").ok();
+    cluster.kill("b");
+    cluster.write("b/keys", old);
+    cluster.restart("b");
+    cluster.process("b").wait_for_status("does not accept this repository's key");
+    cluster.process("a").wait_for_status("not the one that the cluster lists");
+    let repositories = cluster.cli_at("a", "cluster ls").json();
+    assert!(repositories.iter().any(|it| it["up"] == false), "{repositories:?}");
+}
+
+#[test]
 fn a_context_follows_a_new_pin() {
     let mut cluster = with_orders(2);
     let (old, token) = (cluster.pin(), cluster.token(""));

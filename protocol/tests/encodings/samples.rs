@@ -3,7 +3,9 @@
 use std::time::Duration;
 
 use restante_protocol::batch::Batch;
-use restante_protocol::call::{BundleChange, ClusterCall, Reply, Route, RouteMember, TopicCall};
+use restante_protocol::call::{
+    BundleChange, ClusterCall, Reply, Route, RouteMember, SecurityCall, TopicCall,
+};
 use restante_protocol::trail;
 use restante_protocol::trail::call::{Entry, Head, Selection, TrailCall, TrailReply};
 use restante_protocol::trail::{Digest, SignedAck, SignedBatch};
@@ -82,6 +84,14 @@ fn subscription_settings() -> Vec<SubscriptionSetting> {
     ]
 }
 
+fn key() -> PublicKey {
+    SecretKey::from_seed(&[4; 32]).public()
+}
+
+fn token() -> JoinToken {
+    JoinToken::from_secret([5; 32])
+}
+
 fn cluster_calls() -> Vec<ClusterCall> {
     use ClusterCall::*;
     let repository = || name("a");
@@ -114,6 +124,18 @@ fn cluster_calls() -> Vec<ClusterCall> {
         ListTrails { after: Some(ID) },
         RemoveTrail { topic: topic() },
     ];
+    let (id, voucher) = (token().id(), token().vouch(key()));
+    let security = [
+        SecurityCall::ListKeys { skip: 2 },
+        SecurityCall::Certificate,
+        SecurityCall::AddToken { id, voucher, lifetime: SECOND, replaces: Some(repository()) },
+        SecurityCall::RotateKey { repository: repository(), old: key() },
+        SecurityCall::Secure { admin: name("u"), key: key() },
+        SecurityCall::RotatePin,
+        SecurityCall::Spread,
+    ];
+    calls.push(Found { admin: name("u") });
+    calls.extend(security.map(Security));
     calls.extend(changes.map(|change| ChangeBundle { topic: topic(), change }));
     calls
 }
@@ -227,6 +249,10 @@ fn replies() -> Vec<Reply> {
     vec![
         Reply::Done,
         Reply::Count(3),
+        Reply::Founded(token().vouch(key())),
+        Reply::Keys(vec![RepositoryKey::new(name("a"), key(), true)]),
+        Reply::Key(key()),
+        Reply::Certificate(vec![1, 2]),
         Reply::Repositories(vec![RepositoryInfo::default()]),
         Reply::Check(CheckReport::default()),
         Reply::Topic(Box::default()),

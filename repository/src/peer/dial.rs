@@ -80,6 +80,7 @@ impl Peers {
                 if peer.cluster == self.me.cluster
                     && self.trust.believes_to_be(&framed.proof, peer.repository) =>
             {
+                self.estranged.lock().remove(address);
                 let peers = self.clone();
                 tokio::spawn(async move { peers.run_link(framed, peer, true).await });
                 return true;
@@ -87,9 +88,24 @@ impl Peers {
             Ok((Verdict::Removed, framed)) if self.trust.believes(&framed.proof) => {
                 self.responder().iter().for_each(|responder| responder.removed())
             }
+            Ok((Verdict::Failed(_), _)) => {
+                self.warn_once(address, "it does not accept this repository's key")
+            }
+            Ok((Verdict::Linked(peer), _)) if peer.cluster == self.me.cluster => {
+                self.warn_once(address, "its key is not the one that the cluster lists");
+            }
             Ok((verdict, _)) => tracing::debug!(address, "no link: {verdict:?}"),
             Err(error) => tracing::debug!(address, "no link: {error}"),
         }
         false
+    }
+
+    fn warn_once(&self, address: &str, why: &str) {
+        if self.estranged.lock().insert(address.into()) {
+            tracing::warn!(
+                "no link to {address}: {why}; if that lasts, wipe the outdated one of the two, and \
+                 start it with a token from `restante cluster token --replace`"
+            );
+        }
     }
 }

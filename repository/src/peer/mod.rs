@@ -10,7 +10,7 @@ pub(crate) mod handshake;
 mod lanes;
 mod link;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
@@ -48,6 +48,8 @@ pub(crate) struct Peers {
     links: Mutex<BTreeMap<RepositoryId, Arc<Link>>>,
     /// Where to dial each repository. An entry has a task that dials it.
     addresses: Mutex<BTreeMap<RepositoryId, String>>,
+    /// The addresses whose disagreement about keys has been logged since their last link.
+    estranged: Mutex<BTreeSet<String>>,
     changes: watch::Sender<()>,
     responder: OnceLock<Weak<dyn Responder>>,
     stop: CancellationToken,
@@ -62,6 +64,7 @@ impl Peers {
             me,
             links: Mutex::default(),
             addresses: Mutex::default(),
+            estranged: Mutex::default(),
             changes: watch::Sender::new(()),
             responder: OnceLock::new(),
             stop: CancellationToken::new(),

@@ -12,6 +12,7 @@ use restante_protocol::Position;
 
 use self::child::Child;
 use super::subscribe::Source;
+use crate::contexts::Context;
 use crate::error::{Cannot, Exit, Result};
 use crate::global::Global;
 use crate::output::print;
@@ -105,7 +106,7 @@ impl Demo<'_> {
     }
 
     async fn connect(&self, child: usize, pinned: bool) -> Result<Client> {
-        let (options, child) = (self.global.options()?, &self.children[child]);
+        let (options, child) = (self.global.options_for(&Context::default())?, &self.children[child]);
         let options = if pinned { options.via(child.name.as_str()) } else { options };
         Ok(options.connect(&child.address).await?)
     }
