@@ -79,6 +79,10 @@ async fn every_way_to_consume_signs() {
         assert_eq!(signed_by(&cluster, name).await, format!("1-{acked}"), "{name}");
         assert_eq!(number(&cluster, name, "outstanding"), EVENTS - acked, "{name}");
     }
+    cluster.write("keys.txt", cluster.cli("cluster keys").ok().stdout);
+    cluster.cli("audit export orders export").ok();
+    let signer = format!("--signer manual={}", cluster.cli("key show").ok().stdout);
+    cluster.cli(&format!("audit verify export --keys keys.txt --require-signed {signer}")).ok();
 }
 
 #[tokio::test]
