@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use restante_client::{Client, ConnectOptions, ErrorKind, Topic};
-use restante_protocol::{Failure, Name, PublicKey};
+use restante_protocol::{Failure, Name, Password, PublicKey};
 
 use crate::contexts::{Context, Contexts};
 use crate::error::{Cannot, Exit, Result};
@@ -48,6 +48,7 @@ impl Global {
         if let Some(pin) = target.pin {
             options = options.pin(pin);
         }
+        options = with_secret(options)?;
         match key_path(target) {
             Ok(path) => Ok(options.key(keys::read(&path)?)),
             // An open cluster needs no key, so a home folder that cannot hold one must not stop us.
@@ -102,10 +103,13 @@ impl Global {
 
     /// The addresses of `--server` or else `RESTANTE_SERVER`.
     pub fn given_servers(&self) -> Result<Option<Vec<String>>> {
-        if !self.server.is_empty() {
-            return Ok(Some(self.server.clone()));
-        }
-        variable("RESTANTE_SERVER", |list| list.split(',').map(values::address).collect())
+        let listed = || variable("RESTANTE_SERVER", |list| list.split(',').map(values::address).collect());
+        self.flagged_servers().map_or_else(listed, |servers| Ok(Some(servers)))
+    }
+
+    /// The addresses of `--server`.
+    pub fn flagged_servers(&self) -> Option<Vec<String>> {
+        Some(self.server.clone()).filter(|servers| !servers.is_empty())
     }
 
     /// What flags and variables say, without any saved context. It may have no servers.
@@ -150,6 +154,22 @@ impl Global {
 
     pub fn servers(&self) -> Result<Vec<String>> {
         Ok(self.target()?.servers)
+    }
+}
+
+/// Signs in with a token or a password, if one is set. No flag takes them, as others can see flags.
+fn with_secret(options: ConnectOptions) -> Result<ConnectOptions> {
+    let secret = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
+    let bad = |name, failure: Failure| Exit::Usage.because(format_args!("{name} is wrong: {failure}"));
+    if let Some(token) = secret("RESTANTE_TOKEN") {
+        return Ok(options.bearer_token(token.parse().map_err(|failure| bad("RESTANTE_TOKEN", failure))?));
+    }
+    let user = variable("RESTANTE_USER", |name| Name::new(name).map_err(|bad| bad.message))?;
+    match (user, secret("RESTANTE_PASSWORD")) {
+        (None, None) => Ok(options),
+        (Some(user), Some(password)) => Ok(options
+            .password(user, Password::new(&password).map_err(|failure| bad("RESTANTE_PASSWORD", failure))?)),
+        _ => Err(Exit::Usage.because("set both RESTANTE_USER and RESTANTE_PASSWORD, or neither")),
     }
 }
 

@@ -45,13 +45,23 @@ pub fn make_private_folder(path: &Path) -> io::Result<()> {
 
 /// Writes a key file, whole or not at all. It never replaces a file.
 pub fn write_new(path: &Path, key: &SecretKey) -> io::Result<()> {
-    let folder = path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."));
+    let folder = folder_of(path);
     // A temporary file has mode 0600 from its creation.
     let mut file = tempfile::NamedTempFile::new_in(folder)?;
     file.write_all(pem(LABEL, &key.to_pkcs8()).as_bytes())?;
     file.as_file().sync_all()?;
     file.persist_noclobber(path).map_err(|failed| failed.error)?;
     File::open(folder)?.sync_all()
+}
+
+/// Puts the key file `new` in the place of `path`, which is beside it.
+pub fn replace(new: &Path, path: &Path) -> io::Result<()> {
+    fs::rename(new, path)?;
+    File::open(folder_of(path))?.sync_all()
+}
+
+fn folder_of(path: &Path) -> &Path {
+    path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }
 
 pub fn read(path: &Path) -> Result<SecretKey> {

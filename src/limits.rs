@@ -46,3 +46,5 @@ pub const TIMELINE_SLOTS: usize = 160;
 pub const TIMELINE_LANES: usize = 16;
 /// Records that such a report lists in words.
 pub const TIMELINE_MOMENTS: usize = 300;
+/// Bytes in a file for `user import`: more than the most users that a cluster has, at 200 each.
+pub const MAX_IMPORT_BYTES: u64 = 64 * 1024 * 1024;

@@ -4,6 +4,7 @@ mod commands;
 mod contexts;
 mod error;
 mod global;
+mod invitation;
 mod keys;
 mod limits;
 mod output;

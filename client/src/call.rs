@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
+use restante_protocol::access::{AccessCall, UserCall};
 use restante_protocol::call::{BundleChange, ClusterCall, Reply, SecurityCall, TopicCall};
 use restante_protocol::wire::{Request, Response};
 
 use crate::steering::{Purpose, Steering, Tries};
-use crate::{Error, ErrorKind, Name, Result};
+use crate::{Error, ErrorKind, Result};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Effect {
@@ -33,6 +34,11 @@ fn effect(request: &Request) -> Effect {
             C::Security(SecurityCall::Spread) => Effect::Reads,
             C::Security(SecurityCall::Secure { .. } | SecurityCall::RotatePin) => Effect::Counts,
             C::Found { .. } | C::Security(_) => Effect::Sets,
+            C::User(UserCall::List { .. } | UserCall::Info { .. }) => Effect::Reads,
+            C::User(UserCall::Remove { .. }) => Effect::Removes,
+            C::User(UserCall::Add { .. } | UserCall::Edit { .. } | UserCall::RotateKey { .. }) => {
+                Effect::Sets
+            }
             C::Init | C::Drain { .. } | C::AddTopic { .. } | C::ChangeBundle { .. } => Effect::Sets,
         },
         Request::Topic(_, call) => match call {
@@ -42,6 +48,9 @@ fn effect(request: &Request) -> Effect {
             T::RemovePublisher { .. } | T::RemoveSubscription { .. } => Effect::Removes,
             T::Edit { .. } | T::AddSubscription { .. } | T::EditSubscription { .. } => Effect::Sets,
             T::Seek { .. } | T::Ack { .. } => Effect::Sets,
+            T::Access(AccessCall::List { .. }) => Effect::Reads,
+            T::Access(AccessCall::Revoke(_)) => Effect::Removes,
+            T::Access(AccessCall::Grant(_) | AccessCall::Assign { .. }) => Effect::Sets,
             T::Nak { .. } | T::RetryDead { .. } => Effect::Counts,
         },
         Request::Trail(..) => Effect::Reads,
@@ -91,9 +100,9 @@ macro_rules! extract {
 pub(crate) use extract;
 
 /// Joins the pages of a listing. `page` fetches the rows after a name.
-pub(crate) async fn all_pages<T, F: Future<Output = Result<Vec<T>>>>(
-    name: fn(&T) -> &Name,
-    page: impl Fn(Option<Name>) -> F,
+pub(crate) async fn all_pages<T, K: Clone, F: Future<Output = Result<Vec<T>>>>(
+    name: fn(&T) -> &K,
+    page: impl Fn(Option<K>) -> F,
 ) -> Result<Vec<T>> {
     let mut all = Vec::new();
     loop {

@@ -54,10 +54,11 @@ mod trail;
 
 pub use bytes::Bytes;
 pub use restante_protocol::{
-    BundleInfo, CheckReport, Code as ErrorKind, Event, Failure, Filter, JoinToken, MemberInfo, Name, OnNak,
-    Position, PublicKey, PublisherInfo, Rate, RepositoryInfo, RepositoryKey, Role, SecretKey,
-    SubscriptionInfo, SubscriptionSetting, SubscriptionSettings, Timestamp, TopicInfo, TopicListing,
-    TopicSetting, TopicSettings,
+    BearerToken, BundleInfo, CheckReport, Code as ErrorKind, Event, Failure, Filter, Grant, Grantee,
+    JoinToken, MemberInfo, Name, OnNak, Password, PasswordHash, Position, PublicKey, PublisherInfo, Rate,
+    RepositoryInfo, RepositoryKey, Right, Role, SecretKey, SubscriptionInfo, SubscriptionSetting,
+    SubscriptionSettings, Timestamp, TokenHash, TopicInfo, TopicListing, TopicSetting, TopicSettings,
+    UserInfo, UserSetting,
 };
 pub use uuid::Uuid;
 

@@ -5,13 +5,17 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
+use restante_protocol::access::SignIn;
 use restante_protocol::call::{ClusterCall, Reply};
 use tokio::io::{AsyncRead, AsyncWrite};
 
 use crate::call::extract;
 use crate::limits::DEFAULT_TIMEOUT;
 use crate::net::{BoxStream, Connector, Pool, Wanted, tcp};
-use crate::{Client, Error, ErrorKind, JoinToken, Name, PublicKey, RepositoryInfo, Result, SecretKey};
+use crate::{
+    BearerToken, Client, Error, ErrorKind, JoinToken, Name, Password, PublicKey, RepositoryInfo, Result,
+    SecretKey,
+};
 
 /// Connects with the default [`ConnectOptions`].
 ///
@@ -41,6 +45,7 @@ pub struct ConnectOptions {
     pub(crate) key: Option<SecretKey>,
     pub(crate) pin: Option<PublicKey>,
     pub(crate) token: Option<JoinToken>,
+    pub(crate) sign_in: Option<SignIn>,
     pub(crate) seed: Option<u64>,
     pub(crate) connector: Connector,
 }
@@ -53,6 +58,7 @@ impl Default for ConnectOptions {
             key: None,
             pin: None,
             token: None,
+            sign_in: None,
             seed: None,
             connector: Arc::new(|to| Box::pin(tcp(to))),
         }
@@ -88,6 +94,24 @@ impl ConnectOptions {
     /// Connects with TLS, and only to the secured cluster that has this pin, or had it before.
     pub fn pin(mut self, pin: PublicKey) -> Self {
         self.pin = Some(pin);
+        self
+    }
+
+    /// Signs in with a password instead of the key. It is sent only to a cluster with the [pin](Self::pin).
+    pub fn password(mut self, user: Name, password: Password) -> Self {
+        self.sign_in = Some(SignIn::Password { user, password });
+        self
+    }
+
+    /// Signs in with a bearer token instead of the key. It is sent only to a cluster with the [pin](Self::pin).
+    pub fn bearer_token(mut self, token: BearerToken) -> Self {
+        self.sign_in = Some(SignIn::Token(token));
+        self
+    }
+
+    /// Takes up an invitation by connecting: the [key](Self::key) becomes that of the invited user.
+    pub fn invitation(mut self, secret: BearerToken) -> Self {
+        self.sign_in = Some(SignIn::Invite(secret));
         self
     }
 

@@ -53,6 +53,8 @@ pub enum ClusterCall {
     Found { admin: Name },
     /// About keys and join tokens.
     Security(SecurityCall),
+    /// An open cluster refuses it.
+    User(crate::access::UserCall),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -135,6 +137,8 @@ pub enum TopicCall {
     /// The first of these events that the subscription is owed or has given up, so that an `Ack`
     /// can be signed. Answered by [`Response::Unsettled`](crate::wire::Response::Unsettled).
     Unsettled { name: Name, seqs: Seqs },
+    /// An open cluster refuses it.
+    Access(crate::access::AccessCall),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -154,6 +158,8 @@ pub enum Reply {
     Keys(Vec<RepositoryKey>),
     Key(PublicKey),
     Certificate(Vec<u8>),
+    Users(Vec<crate::UserInfo>),
+    Grants(Vec<crate::Grant>),
 }
 
 /// Where a topic is, as far as one repository knows.

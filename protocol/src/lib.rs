@@ -7,6 +7,7 @@
 mod credential;
 mod event;
 mod failure;
+mod grant;
 mod key;
 mod name;
 mod report;
@@ -18,6 +19,8 @@ mod user;
 
 pub mod limits;
 
+#[doc(hidden)]
+pub mod access;
 #[doc(hidden)]
 pub mod batch;
 #[doc(hidden)]
@@ -36,6 +39,7 @@ pub mod wire;
 pub use credential::{BearerToken, Password, PasswordHash, TokenHash};
 pub use event::Event;
 pub use failure::{Code, Failure};
+pub use grant::{Grant, Grantee, Right};
 pub use key::{PublicKey, SecretKey, Signature};
 pub use name::Name;
 pub use report::{

@@ -53,6 +53,10 @@ pub const MAX_PASSWORD_BYTES: usize = 256;
 pub const MAX_GROUPS: usize = 64;
 /// Bearer tokens of one user.
 pub const MAX_TOKENS: usize = 32;
+/// Users that one call adds. With a key and a token each, they fit into a frame.
+pub const MAX_USERS_PER_CALL: usize = 10_000;
+/// Changes to one user in one call: enough to swap every group.
+pub const MAX_USER_SETTINGS: usize = 4 * MAX_GROUPS;
 /// How long an invitation may last. Whoever finds a forgotten one can use it.
 pub const MAX_INVITE_LIFETIME: Duration = Duration::from_secs(30 * 24 * 60 * 60);
 

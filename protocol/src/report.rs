@@ -42,6 +42,9 @@ pub struct RepositoryInfo {
     pub catalog_voter: bool,
     /// The topics that it holds a copy of, including those still leaving.
     pub topics: u64,
+    /// The user whose topics alone it holds.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub owner: Option<Name>,
 }
 
 /// A key that a repository has, or has had. `Display` gives it as a signed-note verifier key.
@@ -84,6 +87,9 @@ pub struct TopicListing {
     pub voters: Vec<Name>,
     /// The repositories that hold a copy without voting.
     pub replay_members: Vec<Name>,
+    /// The user who added it, if the cluster was secured then.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub owner: Option<Name>,
 }
 
 /// A topic's settings and content.
@@ -156,6 +162,9 @@ pub struct PublisherInfo {
     pub last_seq: u64,
     /// When it last opened or stored.
     pub last_active: Timestamp,
+    /// The user who registered it. Nobody has, until a user of a secured cluster opens it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub owner: Option<Name>,
 }
 
 /// A subscription's settings and progress.
@@ -179,6 +188,9 @@ pub struct SubscriptionInfo {
     pub dead: u64,
     /// Whether its ACKs must be signed.
     pub signed_acks: bool,
+    /// The user who registered it. Nobody has, until a user of a secured cluster opens it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub owner: Option<Name>,
 }
 
 /// The result of checking a bundle or a cluster.

@@ -82,6 +82,14 @@ impl Filter {
         }
         levels.next().is_none()
     }
+
+    /// Whether this filter selects every subject that `other` does.
+    pub fn covers(&self, other: &Self) -> bool {
+        // As a subject, `other` has wildcards that only wildcards match, but `+` must not match `#`.
+        let depth = |filter: &Self| filter.0.ends_with('#').then(|| filter.0.split('/').count());
+        self.matches(&other.0)
+            && depth(other).is_none_or(|theirs| depth(self).is_some_and(|own| own <= theirs))
+    }
 }
 
 /// Whether any of `filters` selects `subject`. No filters at all select everything.
@@ -133,6 +141,29 @@ mod tests {
             let filter = Filter::new(filter).unwrap();
             assert_eq!(filter.matches(subject), expected, "{filter} on {subject:?}");
             assert!(!expected || subject.starts_with(filter.prefix()));
+        }
+    }
+
+    #[test]
+    fn a_filter_covers_another_only_if_it_matches_all_its_subjects() {
+        let paths = |levels: &[&str], depth| {
+            let mut all: Vec<String> = levels.iter().map(|level| level.to_string()).collect();
+            for _ in 1..depth {
+                let longer =
+                    all.iter().flat_map(|path| levels.iter().map(move |level| format!("{path}/{level}")));
+                all = levels.iter().map(|level| level.to_string()).chain(longer).collect();
+            }
+            all
+        };
+        let filters: Vec<Filter> =
+            paths(&["a", "$", "+", "#"], 3).iter().filter_map(|text| text.parse().ok()).collect();
+        let subjects = paths(&["a", "b", "$"], 4);
+        for (wide, narrow) in filters.iter().flat_map(|wide| filters.iter().map(move |narrow| (wide, narrow)))
+        {
+            let covers = subjects.iter().all(|subject| wide.matches(subject) || !narrow.matches(subject));
+            // Every subject has a first level, which `covers` does not make use of.
+            let is_quibble = (wide.as_str(), narrow.as_str()) == ("+/#", "#");
+            assert_eq!(wide.covers(narrow), covers && !is_quibble, "{wide} and {narrow}");
         }
     }
 

@@ -14,6 +14,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
+use crate::access::{SignIn, Ticket};
 use crate::batch::{Batch, EventHash};
 use crate::call::{ClusterCall, Reply, TopicCall};
 use crate::trail::call::{TrailCall, TrailReply};
@@ -90,6 +91,8 @@ pub enum Response {
     Reading {
         from: u64,
         to: Option<u64>,
+        /// In a secured cluster, for a read that starts at the end and has none.
+        ticket: Option<Box<Ticket>>,
     },
     Deliver(Deliver),
     /// This `Settle` and every earlier one is stored on a majority.
@@ -124,6 +127,9 @@ pub struct Hello {
     /// Set by a client that founds a secured cluster.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub token: Option<crate::TokenProof>,
+    /// In a secured cluster. Without it, the client is the user who has the connection's key.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sign_in: Option<SignIn>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -268,6 +274,9 @@ pub struct Read {
     /// Whether runs come with their [`Provenance`].
     #[serde(default)]
     pub provenance: bool,
+    /// From an earlier `Reading`. With it, going on from there needs no right to replay.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ticket: Option<Box<Ticket>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

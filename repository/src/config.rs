@@ -35,6 +35,8 @@ pub struct Config {
     pub zone: Option<Name>,
     /// Whether it is never given a voter.
     pub replay_only: bool,
+    /// The user whose topics alone it holds.
+    pub owner: Option<Name>,
     /// Bytes a second that it sends to all joining members together.
     pub catch_up_rate: u64,
     /// The size at which a segment file is closed.
@@ -61,6 +63,7 @@ impl Config {
             tls_files: None,
             zone: None,
             replay_only: false,
+            owner: None,
             catch_up_rate: DEFAULT_CATCH_UP_RATE,
             segment_bytes: DEFAULT_SEGMENT_BYTES,
         }

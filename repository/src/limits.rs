@@ -129,6 +129,18 @@ pub(crate) const PACE_SLACK: Duration = Duration::from_millis(100);
 pub(crate) const MAX_USERS: usize = 250_000;
 /// Earlier keys that a user's row keeps. Any user can add to them; the trail has every one it used.
 pub(crate) const MAX_RETIRED_KEYS: usize = 64;
+/// The memory of one topic's grants, about. It holds some 100,000 users with grants of their own.
+pub(crate) const MAX_GRANT_BYTES: usize = 32 * MIB;
+/// The same for one user or group, so that its grants fit into one page.
+pub(crate) const MAX_GRANTEE_BYTES: usize = 128 * KIB;
+/// Grantees that one command adds to the catalog's copy, and as many that it removes.
+pub(crate) const AUDIENCE_STEP: usize = 4096;
+/// Passwords that are hashed at once. Each takes a core and 19 MiB.
+pub(crate) const PASSWORD_CHECKS: usize = 2;
+/// Passwords that wait for that or are being hashed: about a second's work.
+pub(crate) const WAITING_PASSWORDS: usize = 64;
+/// Correct passwords that are recognised without hashing them again, at 48 bytes each.
+pub(crate) const REMEMBERED_PASSWORDS: usize = 100_000;
 
 // Trail
 

@@ -204,5 +204,14 @@ fn profile(config: &Config, bound: SocketAddr, key: PublicKey) -> Result<Profile
         .unwrap_or_else(|| Name::new(from_address.trim_start_matches(['-', '.'])).unwrap_or_default());
     let (zone, replay_only, version) =
         (config.zone.clone(), config.replay_only, env!("CARGO_PKG_VERSION").into());
-    Ok(Profile { name, key, address, client_address, zone, replay_only, version })
+    Ok(Profile {
+        name,
+        key,
+        address,
+        client_address,
+        zone,
+        replay_only,
+        owner: config.owner.clone(),
+        version,
+    })
 }

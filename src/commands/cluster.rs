@@ -128,6 +128,7 @@ fn row(repository: &RepositoryInfo) -> Row {
         .with("topics", repository.topics)
         .with("catalog_voter", repository.catalog_voter)
         .with("replay_only", repository.replay_only)
+        .with("owner", repository.owner.as_ref())
         .with("draining", repository.draining)
         .with("client_address", repository.client_address.as_str())
 }

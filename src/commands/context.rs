@@ -3,15 +3,21 @@
 use restante_protocol::Name;
 
 use crate::contexts::{Context, Contexts};
-use crate::error::{Exit, Result};
+use crate::error::{Error, Exit, Result};
 use crate::global::Global;
+use crate::invitation::Invitation;
 use crate::output::{Cell, Force, Row, print_table, status};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// Save --server, --key and --pin under a name; the first context becomes the current one
     #[command(visible_alias = "create")]
-    Add { name: Name },
+    Add {
+        name: Name,
+        /// Take the addresses and the pin from an invitation, and become its user with your key
+        #[arg(long, value_name = "CODE")]
+        invite: Option<String>,
+    },
     /// List the contexts
     #[command(visible_alias = "list")]
     Ls,
@@ -26,9 +32,10 @@ pub enum Command {
     },
 }
 
-pub fn run(command: Command, global: &Global) -> Result {
+pub async fn run(command: Command, global: &Global) -> Result {
     match command {
-        Command::Add { name } => add(name, global),
+        Command::Add { name, invite: None } => add(name, global),
+        Command::Add { name, invite: Some(code) } => accept(&name, &code, global).await,
         Command::Ls => list(global),
         Command::Use { name } => {
             Contexts::update(|saved| {
@@ -52,10 +59,27 @@ fn add(name: Name, global: &Global) -> Result {
     save(&name, context)
 }
 
+async fn accept(name: &Name, code: &str, global: &Global) -> Result {
+    let Invitation { secret, pin, servers } = Invitation::parse(code)?;
+    // The code works once, so whatever can fail here is found before it is used.
+    if Contexts::load()?.contexts.contains_key(name) {
+        return Err(exists(name));
+    }
+    let servers = global.flagged_servers().unwrap_or(servers);
+    let context = Context { servers, pin: Some(pin), ..global.given()? };
+    let client = global.options_for(&context)?.invitation(secret).connect(&context.servers.join(",")).await?;
+    status(format_args!("you are user {}", client.whoami().await?.name));
+    save(name, Context { pin: client.pin(), ..context })
+}
+
+fn exists(name: &Name) -> Error {
+    Exit::Failed.because(format_args!("context {name} exists: remove it first"))
+}
+
 fn save(name: &Name, context: Context) -> Result {
     let first = Contexts::update(|saved| {
         if saved.contexts.insert(name.clone(), context).is_some() {
-            return Err(Exit::Failed.because(format_args!("context {name} exists: remove it first")));
+            return Err(exists(name));
         }
         let first = saved.contexts.len() == 1;
         if first {

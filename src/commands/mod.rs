@@ -8,6 +8,7 @@ mod context;
 mod dead;
 mod demo;
 mod dev;
+mod grant;
 mod key;
 mod ping;
 mod publish;
@@ -19,6 +20,7 @@ mod settle;
 mod subscribe;
 mod subscription;
 mod topic;
+mod user;
 mod waiting;
 
 use crate::error::Result;
@@ -76,7 +78,14 @@ pub enum Command {
     Ping(ping::Args),
     /// Measure publishing and consuming, on a scratch topic
     Bench(bench::Args),
-    /// Make and show keys
+    /// Invite, add, list and remove the users of a secured cluster
+    #[command(subcommand)]
+    User(user::Command),
+    /// Give a user or a group rights on a topic; grants add up
+    Grant(grant::Args),
+    /// Take rights away, and end the sessions that need them
+    Revoke(grant::RevokeArgs),
+    /// Make, show and replace keys
     #[command(subcommand)]
     Key(key::Command),
     /// Save the addresses of clusters under names
@@ -108,8 +117,11 @@ impl Command {
             Self::Bundle(command) => bundle::run(command, global).await,
             Self::Ping(args) => ping::run(args, global).await,
             Self::Bench(args) => bench::run(args, global).await,
+            Self::User(command) => user::run(command, global).await,
+            Self::Grant(args) => grant::run(args, global).await,
+            Self::Revoke(args) => grant::revoke(args, global).await,
             Self::Key(command) => key::run(command, global).await,
-            Self::Context(command) => context::run(command, global),
+            Self::Context(command) => context::run(command, global).await,
         }
     }
 }

@@ -14,6 +14,8 @@ pub enum Command {
     /// Show a publisher's counter
     #[command(visible_alias = "describe")]
     Info { topic: Name, publisher: Name },
+    /// Hand a publisher's name and counter to another user
+    Assign { topic: Name, publisher: Name, user: Name },
     /// Forget a publisher's counter; its events stay
     #[command(visible_alias = "delete")]
     Rm {
@@ -32,6 +34,11 @@ pub async fn run(command: Command, global: &Global) -> Result {
         Command::Info { topic, publisher } => {
             let info = global.topic(&topic).await?.publisher_info(publisher.as_str()).await?;
             print_details(global.json, row(&info))
+        }
+        Command::Assign { topic, publisher, user } => {
+            global.topic(&topic).await?.assign_publisher(publisher.as_str(), user.as_str()).await?;
+            status(format_args!("publisher {publisher} belongs to {user}"));
+            Ok(())
         }
         Command::Rm { topic, publisher, force } => {
             let topic = global.topic(&topic).await?;
@@ -52,4 +59,5 @@ fn row(publisher: &PublisherInfo) -> Row {
         .with("counter", publisher.counter)
         .with("last_seq", publisher.last_seq)
         .with("last_active", publisher.last_active)
+        .with("owner", publisher.owner.as_ref())
 }

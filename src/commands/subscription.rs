@@ -51,6 +51,12 @@ pub enum Command {
         #[command(flatten)]
         force: Force,
     },
+    /// Hand a subscription to another user, with all that it is owed
+    Assign {
+        #[command(flatten)]
+        target: Target,
+        user: Name,
+    },
     /// Remove a subscription with its ACKs and dead letters
     #[command(visible_alias = "delete")]
     Rm {
@@ -157,6 +163,11 @@ pub async fn run(command: Command, global: &Global) -> Result {
             let to = position.or(to).expect("clap requires one of them");
             report("moved", &seek(&target.open(global).await?, to, &force).await?, global)
         }
+        Command::Assign { target, user } => {
+            target.open(global).await?.assign(user.as_str()).await?;
+            status(format_args!("subscription {} belongs to {user}", target.subscription));
+            Ok(())
+        }
         Command::Rm { target, force } => {
             let subscription = target.open(global).await?;
             let name = subscription.info().await?.name;
@@ -204,6 +215,7 @@ fn listing(info: &SubscriptionInfo) -> Row {
 fn details(info: &SubscriptionInfo) -> Row {
     let settings = &info.settings;
     listing(info)
+        .with("owner", info.owner.as_ref())
         .with("last_acked", info.last_acked)
         .with("on_nak", if settings.on_nak == OnNak::Block { "block" } else { "continue" })
         .with("ack_wait_ms", settings.ack_wait)

@@ -184,7 +184,15 @@ async fn add(name: &Name, settings: Settings, global: &Global) -> Result {
     if let Some(replicas) = settings.replicas {
         adding = adding.replicas(replicas);
     }
-    report("added", &adding.await?, global)
+    let added = adding.await?;
+    if let Some(quota) = added.settings.quota.filter(|_| settings.quota.is_none_or(|limit| limit.0.is_none()))
+    {
+        status(format_args!(
+            "its quota is the rest of your allowance, {}; --quota sets less",
+            values::show_size(quota)
+        ));
+    }
+    report("added", &added, global)
 }
 
 async fn edit(name: &Name, settings: Settings, force: &Force, global: &Global) -> Result {
@@ -262,6 +270,7 @@ fn details(topic: &TopicInfo) -> Row {
     let settings = &topic.settings;
     listing(&topic.listing)
         .with("id", topic.listing.id.to_string().as_str())
+        .with("owner", topic.listing.owner.as_ref())
         .with("generation", topic.generation)
         .with("first_seq", topic.first_seq)
         .with("last_seq", topic.last_seq)

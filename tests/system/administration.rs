@@ -26,7 +26,7 @@ fn a_topic_is_added_edited_and_removed() {
     let expected = json!({
         "first_seq": 1, "last_seq": 2, "events": 2, "max_age_ms": 2_592_000_000_u64, "max_bytes": 1 << 30,
         "until_acked": true, "quota": null, "id_window_ms": 172_800_000, "max_replay_rate": "1MB/s",
-        "stale_replay": false, "trail_max_age_ms": null, "signed_acks": false,
+        "stale_replay": false, "trail_max_age_ms": null, "signed_acks": false, "owner": null,
     });
     expected
         .as_object()

@@ -1,5 +1,6 @@
 //! Tests of the whole system: the real binary, as repositories and as their clients.
 
+mod access;
 mod administration;
 mod exec;
 mod harness;

@@ -1,5 +1,6 @@
 //! Administration: each call of the protocol as a method.
 
+mod access;
 mod cluster;
 mod security;
 mod subscription;

@@ -4,6 +4,7 @@ use std::io;
 use std::net::{IpAddr, Ipv4Addr};
 
 use parking_lot::Mutex;
+use restante_protocol::access::SignIn;
 use restante_protocol::tls::{self, Identity, Mismatch};
 use restante_protocol::wire::Hello;
 use tokio_rustls::TlsConnector;
@@ -16,6 +17,7 @@ pub(super) struct Tls {
     /// It follows the cluster to each newer pin. There is none while a cluster is being founded.
     pin: Mutex<Option<PublicKey>>,
     token: Option<JoinToken>,
+    sign_in: Option<SignIn>,
 }
 
 impl Tls {
@@ -25,6 +27,7 @@ impl Tls {
             identity: options.key.as_ref().map(Identity::bare),
             pin: Mutex::new(options.pin),
             token: options.token.clone(),
+            sign_in: options.sign_in.clone().filter(|_| options.pin.is_some()),
         })
     }
 
@@ -44,7 +47,7 @@ impl Tls {
             *current = tls::newest_pin(connection).unwrap_or(*current);
         }
         let token = self.token.as_ref().zip(tls::binding(connection)).map(|(token, it)| token.prove(&it));
-        Ok((Box::new(stream), Hello { token, ..Hello::default() }))
+        Ok((Box::new(stream), Hello { token, sign_in: self.sign_in.clone(), ..Hello::default() }))
     }
 
     fn explain(&self, error: &io::Error) -> Error {

@@ -30,6 +30,7 @@ impl Replay {
             stale: false,
             resumed: false,
             provenance: false,
+            ticket: None,
         };
         Self {
             topic: topic.clone(),

@@ -31,10 +31,13 @@ impl Driver {
     pub async fn open(&mut self) -> Result<(Channel, u64, Option<u64>)> {
         self.read.from = self.shared.update(Buffer::start).unwrap_or(self.read.from);
         let request = || Request::Read(Box::new(self.read.clone()));
-        let (channel, Response::Reading { from, to }) = self.tries.open(self.purpose, request).await? else {
+        let (channel, Response::Reading { from, to, ticket }) =
+            self.tries.open(self.purpose, request).await?
+        else {
             return Err(Error::unexpected());
         };
         (self.read.to, self.read.resumed) = (to.map(Position::Seq), to.is_some());
+        self.read.ticket = ticket.or(self.read.ticket.take());
         self.shared.update(|buffer| buffer.opened(from, to));
         *self.shared.repository.lock() = Some(channel.repository().clone());
         Ok((channel, from, to))

@@ -10,7 +10,7 @@ const END: Response = Response::End { round: 0, after: 0 };
 
 async fn accept(cluster: &mut Cluster, from: u64) -> Session {
     let mut session = cluster.accept().await;
-    session.send(Response::Reading { from, to: Some(50_000) });
+    session.send(Response::Reading { from, to: Some(50_000), ticket: None });
     assert!(matches!(session.receive().await, Request::Credit { .. }));
     session
 }

@@ -8,7 +8,7 @@ use crate::script::{Cluster, Session, ms, name};
 
 async fn accept_read(cluster: &mut Cluster) -> Session {
     let session = cluster.accept().await;
-    session.send(Response::Reading { from: 1, to: None });
+    session.send(Response::Reading { from: 1, to: None, ticket: None });
     session
 }
 

@@ -163,6 +163,14 @@ pub enum Fact {
         rights: Vec<String>,
         subjects: Vec<String>,
     },
+    /// A publisher or a subscription was handed to another user.
+    Assigned {
+        #[serde(skip_serializing_if = "Option::is_none")]
+        publisher: Option<Name>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        subscription: Option<Name>,
+        to: Name,
+    },
     /// The keys of a user are now these.
     Keys {
         holder: Name,
@@ -325,6 +333,7 @@ impl Fact {
             | Self::SubscriptionEdited { subscription, .. }
             | Self::SubscriptionSought { subscription, .. }
             | Self::SubscriptionRemoved { subscription } => Some(subscription),
+            Self::Assigned { subscription, .. } => subscription.as_ref(),
             Self::Opened { session, .. } | Self::Closed { session, .. } => {
                 session.name.as_ref().filter(|_| session.party == Party::Subscriber)
             }

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use restante_protocol::access::*;
 use restante_protocol::batch::Batch;
 use restante_protocol::call::{
     BundleChange, ClusterCall, Reply, Route, RouteMember, SecurityCall, TopicCall,
@@ -201,6 +202,56 @@ fn trail_replies() -> Vec<TrailReply> {
     ]
 }
 
+fn ticket() -> Box<Ticket> {
+    let key = SecretKey::from_seed(&[1; 32]);
+    Box::new(Ticket { from: 2, subjects: filters(), issuer: key.public(), signature: key.sign(b"") })
+}
+
+fn grant() -> Grant {
+    Grant::new(Grantee::Group(name("g")), [Right::Publish, Right::Replay]).subjects(filters())
+}
+
+fn access_requests() -> impl Iterator<Item = Request> {
+    let (token, Ticket { issuer: key, signature, .. }) = (BearerToken::from_secret([2; 32]), *ticket());
+    let password = Password::new("pw").unwrap();
+    let settings = vec![
+        UserSetting::Key(Some(key)),
+        UserSetting::Password(Some(password.hash([3; 16]))),
+        UserSetting::Token(token.hash()),
+        UserSetting::NoTokens,
+        UserSetting::Invite(Some((token.hash(), SECOND))),
+        UserSetting::Join(name("g")),
+        UserSetting::Leave(name("h")),
+        UserSetting::Admin(true),
+        UserSetting::Allowance(Some(9)),
+    ];
+    let sign_ins = [
+        SignIn::Password { user: name("u"), password },
+        SignIn::Relayed(Credential::Key(key)),
+        SignIn::Relayed(Credential::Token(token.hash())),
+        SignIn::Relayed(Credential::Password { user: name("u"), salt: [3; 16] }),
+        SignIn::Token(token.clone()),
+        SignIn::Invite(token),
+    ];
+    let of_users = [
+        UserCall::Add { request: ID, users: vec![(name("u"), settings)] },
+        UserCall::Edit { name: name("u"), settings: Vec::new() },
+        UserCall::Remove { name: name("u") },
+        UserCall::List { after: None },
+        UserCall::Info { name: Some(name("u")) },
+        UserCall::RotateKey { new: key, signature },
+    ];
+    let of_topics = [
+        AccessCall::Grant(grant()),
+        AccessCall::Revoke(grant()),
+        AccessCall::List { after: Some(Grantee::User(name("u"))) },
+        AccessCall::Assign { what: Owned::Publisher(name("p")), to: name("u") },
+    ];
+    (sign_ins.map(|it| Request::Hello(Hello { sign_in: Some(it), ..Hello::default() })).into_iter())
+        .chain(of_users.map(|call| Request::Cluster(ClusterCall::User(call))))
+        .chain(of_topics.map(|call| Request::Topic(topic(), TopicCall::Access(call))))
+}
+
 pub fn requests() -> Vec<Request> {
     let subscribe = Subscribe {
         topic: topic(),
@@ -220,6 +271,7 @@ pub fn requests() -> Vec<Request> {
         stale: true,
         resumed: false,
         provenance: false,
+        ticket: None,
     };
     let naks = vec![(7..8, Some(Duration::from_millis(1500))), (9..10, None)];
     let mut requests = vec![
@@ -238,6 +290,7 @@ pub fn requests() -> Vec<Request> {
     requests.extend(cluster_calls().into_iter().map(Request::Cluster));
     requests.extend(topic_calls().into_iter().map(|call| Request::Topic(topic(), call)));
     requests.extend(trail_calls().into_iter().map(|call| Request::Trail(topic(), call)));
+    requests.extend(access_requests());
     requests
 }
 
@@ -262,6 +315,8 @@ fn replies() -> Vec<Reply> {
         Reply::Publishers(vec![PublisherInfo::default()]),
         Reply::Subscription { info: Box::default(), created: true },
         Reply::Subscriptions(Vec::new()),
+        Reply::Users(vec![UserInfo::default()]),
+        Reply::Grants(vec![grant()]),
     ]
 }
 
@@ -314,7 +369,8 @@ pub fn responses() -> Vec<Response> {
         Response::Published(Published::Nak { next_counter: 4 }),
         Response::Published(Published::Refused(Code::Quota.because("full"))),
         Response::Subscribed(Box::new(subscribed)),
-        Response::Reading { from: 2, to: Some(9) },
+        Response::Reading { from: 2, to: Some(9), ticket: None },
+        Response::Reading { from: 2, to: None, ticket: Some(ticket()) },
         Response::Deliver(Deliver { round: 1, number: 2, items, through: 7 }),
         Response::Settled { id: 4 },
         Response::Recall { round: 3 },

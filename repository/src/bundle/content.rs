@@ -37,6 +37,8 @@ pub(super) struct Content {
     /// The size and root of an anchor that the trail has yet to be compared with.
     anchored: Mutex<Option<(u64, Hash)>>,
     pub progress: watch::Sender<Progress>,
+    /// The topic's access version.
+    pub access: watch::Sender<u64>,
     watchers: Mutex<Watchers>,
 }
 
@@ -57,6 +59,7 @@ impl Content {
             trail,
             anchored: Mutex::default(),
             progress,
+            access: watch::Sender::default(),
             watchers: Mutex::default(),
         }
     }
@@ -93,6 +96,9 @@ impl Content {
     }
 
     fn announce(&self, progress: Progress) {
+        // First, so that a session learns of a revocation before it learns of later events.
+        let version = self.topic.read().access_version();
+        self.access.send_if_modified(|old| std::mem::replace(old, version) != version);
         self.progress.send_if_modified(|old| std::mem::replace(old, progress) != progress);
     }
 }

@@ -1,10 +1,11 @@
 //! Running members: a topic's on each repository of its bundle, and the catalog's on every one.
 //!
 //! The [`Shelf`] holds a repository's members of topics, and loads one when it is needed. A loaded
-//! [`Member`] has three tasks, all of which sleep while nothing happens: `upkeep` for retention and
-//! checkpoints, `reconcile` for its bundle, and `attendance` for its sessions.
+//! [`Member`] has tasks, all of which sleep while nothing happens: `upkeep` for retention and
+//! checkpoints, `reconcile` for its bundle, `attendance` for its sessions, and `audience` for its grants.
 
 mod attendance;
+mod audience;
 mod compaction;
 mod content;
 mod directory;

@@ -215,6 +215,7 @@ impl Shelf {
             }
             .run(),
         );
+        group.spawn(super::audience::run(member.clone()));
         group.spawn(attendance::run(member.clone()));
         group.spawn(upkeep::run(self.clone(), member.clone()));
         group.spawn(async move { shelf.fail(key, alarm.raised().await).await });

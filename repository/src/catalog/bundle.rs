@@ -6,6 +6,7 @@ use restante_protocol::Role;
 use serde::{Deserialize, Serialize};
 
 use crate::ids::{MemberId, RepositoryId};
+use crate::topic::Owner;
 
 /// How many of `voters` make a quorum.
 pub(crate) fn majority(voters: usize) -> usize {
@@ -22,6 +23,8 @@ pub(crate) struct Wish {
     pub leader: RepositoryId,
     /// An admin chose the leader, so balancing leaves it.
     pub leader_chosen: bool,
+    /// Whose topic it is. The catalog has no owner, nor has a topic from an open cluster.
+    pub owner: Option<Owner>,
 }
 
 impl Wish {
@@ -37,6 +40,7 @@ pub(crate) struct Bundle {
     members: BTreeMap<MemberId, Role>,
     leader: RepositoryId,
     leader_chosen: bool,
+    owner: Option<Owner>,
     /// The members as of the last wish that the group fulfilled.
     settled: BTreeMap<MemberId, Role>,
     /// No longer wished for, but perhaps still in the Raft membership. They keep their files.
@@ -48,6 +52,10 @@ pub(crate) struct Bundle {
 impl Bundle {
     pub fn version(&self) -> u64 {
         self.version
+    }
+
+    pub fn owner(&self) -> Option<&Owner> {
+        self.owner.as_ref()
     }
 
     pub fn replicas(&self) -> u32 {
@@ -107,7 +115,13 @@ impl Bundle {
 
     pub fn wish(&self) -> Wish {
         let seats = self.members.iter().map(|(id, role)| (id.repository(), *role)).collect();
-        Wish { replicas: self.replicas, seats, leader: self.leader, leader_chosen: self.leader_chosen }
+        Wish {
+            replicas: self.replicas,
+            seats,
+            leader: self.leader,
+            leader_chosen: self.leader_chosen,
+            owner: self.owner.clone(),
+        }
     }
 
     /// A repository that is still leaving keeps its member; any other newcomer gets a new one.
@@ -117,6 +131,7 @@ impl Bundle {
         };
         self.set_members(wish.seats.iter().map(seat).collect());
         (self.replicas, self.leader, self.leader_chosen) = (wish.replicas, wish.leader, wish.leader_chosen);
+        self.owner.clone_from(&wish.owner);
     }
 
     /// Adds a member to the catalog's own bundle. The first one founds it.

@@ -9,10 +9,16 @@ use super::placement::Placement;
 use super::{Bundle, CATALOG, Standing, Wish};
 use crate::ids::RepositoryId;
 use crate::limits::DEFAULT_REPLICAS;
+use crate::topic::Owner;
 
 impl Placement<'_> {
-    pub fn new_topic(&self, replicas: Option<u32>, on: &[Name]) -> Result<Wish, Failure> {
-        let mut wish = Wish { replicas: replicas.unwrap_or(DEFAULT_REPLICAS), ..Wish::default() };
+    pub fn new_topic(
+        &self,
+        replicas: Option<u32>,
+        on: &[Name],
+        owner: Option<Owner>,
+    ) -> Result<Wish, Failure> {
+        let mut wish = Wish { replicas: replicas.unwrap_or(DEFAULT_REPLICAS), owner, ..Wish::default() };
         if on.is_empty() {
             check_replicas(wish.replicas as usize)?;
             self.resize(&mut wish);
@@ -26,8 +32,9 @@ impl Placement<'_> {
             }
         }
         if wish.seats.is_empty() {
-            return Err(Code::Refused
-                .because("no repository can hold a voter: all are down, draining or replay-only"));
+            return Err(Code::Refused.because(
+                "no repository can hold a voter: all are down, draining, replay-only or another user's",
+            ));
         }
         self.check_quorum(&wish, "the new topic")?;
         self.choose_leader(&mut wish);
@@ -55,7 +62,7 @@ impl Placement<'_> {
         let voters_before = wish.voters().count();
         match change {
             BundleChange::Add { repository, role } => {
-                let id = self.seat_for(repository, *role)?;
+                let id = self.seat_for(&wish, repository, *role)?;
                 if wish.seats.insert(id, *role) != Some(*role) && !self.is_up(id) {
                     return Err(
                         Code::Unavailable.because(format!("{repository} is down, and could not catch up"))
@@ -69,7 +76,7 @@ impl Placement<'_> {
                 }
             }
             BundleChange::Lead { repository } => {
-                (wish.leader, wish.leader_chosen) = (self.seat_for(repository, Role::Voter)?, true);
+                (wish.leader, wish.leader_chosen) = (self.seat_for(&wish, repository, Role::Voter)?, true);
                 if wish.seats.get(&wish.leader) != Some(&Role::Voter) || !self.is_up(wish.leader) {
                     return Err(Code::Refused
                         .because(format!("{repository} cannot lead {what}: it is down or not a voter")));
@@ -124,7 +131,8 @@ impl Placement<'_> {
         check_replicas(names.len())?;
         wish.seats.retain(|_, role| *role != Role::Voter);
         for name in names {
-            if wish.seats.insert(self.seat_for(name, Role::Voter)?, Role::Voter) == Some(Role::Voter) {
+            let id = self.seat_for(wish, name, Role::Voter)?;
+            if wish.seats.insert(id, Role::Voter) == Some(Role::Voter) {
                 return Err(Code::Invalid.because(format!("--on names {name} twice")));
             }
         }
@@ -132,11 +140,16 @@ impl Placement<'_> {
         Ok(())
     }
 
-    fn seat_for(&self, name: &Name, role: Role) -> Result<RepositoryId, Failure> {
+    fn seat_for(&self, wish: &Wish, name: &Name, role: Role) -> Result<RepositoryId, Failure> {
         let id = self.catalog.repository_named(name)?;
         if !self.may_hold(id, Role::Replay) {
             return Err(Code::Refused.because(format!(
                 "{name} is draining or leaving; `restante cluster undrain {name}` ends that"
+            )));
+        }
+        if !self.welcomes(id, wish) {
+            return Err(Code::Refused.because(format!(
+                "{name} holds only the topics of its owner, whom `restante cluster ls` shows"
             )));
         }
         if !self.may_hold(id, role) {

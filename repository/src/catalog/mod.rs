@@ -10,6 +10,7 @@ pub(crate) mod changes;
 pub(crate) mod placement;
 mod queries;
 mod security;
+mod tenancy;
 #[cfg(test)]
 mod tests;
 mod users;
@@ -25,6 +26,7 @@ use uuid::Uuid;
 pub(crate) use self::bundle::{Bundle, Wish, majority};
 use self::security::Security;
 pub(crate) use self::security::{Admits, Charter, SecurityChange, Token};
+pub(crate) use self::tenancy::{Tenancy, TenancyChange, quota_in};
 pub(crate) use self::users::{User, UserChange, Users};
 use crate::ids::{MemberId, RepositoryId};
 use crate::limits::{MAX_REPOSITORIES, MAX_TOPICS};
@@ -59,6 +61,7 @@ pub(crate) struct TopicEntry {
     pub bundle: Bundle,
     /// Its name is free again, and its bundle goes on only to keep its trail.
     pub is_removed: bool,
+    pub tenancy: Tenancy,
 }
 
 /// What each founder writes at the start of its log. Later settings live in that log alone.
@@ -125,6 +128,10 @@ pub(crate) enum Command {
     },
     User(UserChange),
     Security(Box<SecurityChange>),
+    Tenancy {
+        topic: Uuid,
+        change: TenancyChange,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -168,6 +175,7 @@ impl Catalog {
             Command::User(change) => {
                 Some(self.users.apply(change).map_or_else(Outcome::Failed, |()| Outcome::Done))
             }
+            Command::Tenancy { topic, change } => self.change_tenancy(topic, change),
             Command::Forget { repository } => self.forget(repository),
             Command::AddTopic { id, name, time, rules, settings, wish } => {
                 changed.insert(id);
@@ -248,7 +256,9 @@ impl Catalog {
 
     fn add_topic(&mut self, id: Uuid, name: Name, mut founding: Founding, wish: &Wish) -> Option<Outcome> {
         match self.names.get(&name) {
-            Some(existing) if *existing == id => return Some(Outcome::Done),
+            Some(existing) if *existing == id && self.topics[&id].bundle.owner() == wish.owner.as_ref() => {
+                return Some(Outcome::Done);
+            }
             Some(_) => {
                 return Some(Outcome::Failed(Code::Exists.because(format!("topic {name} exists already"))));
             }
@@ -263,13 +273,18 @@ impl Catalog {
             }
             None => self.check_wish(wish, &Bundle::default())?,
         }
+        let tenancy = match self.new_tenancy(wish.owner.as_ref(), &mut founding.settings) {
+            Ok(tenancy) => tenancy,
+            Err(failure) => return Some(Outcome::Failed(failure)),
+        };
         let mut bundle = Bundle::default();
         bundle.follow(wish, |repository| new_member(&mut self.last_serial, id, repository));
         bundle.settle();
         founding.founders = bundle.voters().collect();
         founding.voters = self.as_voters(bundle.voters())?;
         self.names.insert(name.clone(), id);
-        self.topics.insert(id, TopicEntry { name, generation: 1, founding, bundle, is_removed: false });
+        self.topics
+            .insert(id, TopicEntry { name, generation: 1, founding, bundle, is_removed: false, tenancy });
         Some(Outcome::Done)
     }
 

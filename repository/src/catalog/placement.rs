@@ -61,6 +61,12 @@ impl<'a> Placement<'a> {
         })
     }
 
+    /// Whether the repository takes topics of the wish's owner.
+    pub(super) fn welcomes(&self, id: RepositoryId, wish: &Wish) -> bool {
+        let only = self.catalog.repository(id).and_then(|entry| entry.profile.owner.as_ref());
+        only.is_none_or(|only| wish.owner.as_ref().is_some_and(|(_, owner)| owner == only))
+    }
+
     fn load(&self, id: RepositoryId) -> Load {
         self.loads.get(&id).copied().unwrap_or_default()
     }
@@ -74,7 +80,9 @@ impl<'a> Placement<'a> {
     /// The best repository outside the bundle: up, in an emptier zone, with fewer copies.
     pub(super) fn spare(&self, wish: &Wish, role: Role) -> Option<RepositoryId> {
         let ids = self.catalog.repositories().map(|(id, _)| id);
-        let spares = ids.filter(|id| self.may_hold(*id, role) && !wish.seats.contains_key(id));
+        let spares = ids.filter(|id| {
+            self.may_hold(*id, role) && self.welcomes(*id, wish) && !wish.seats.contains_key(id)
+        });
         spares.min_by_key(|id| (!self.is_up(*id), self.crowding(wish, *id), self.load(*id).copies))
     }
 
@@ -142,7 +150,9 @@ impl<'a> Placement<'a> {
 
     fn improve_topic(&self, bundle: &Bundle) -> Wish {
         let mut wish = bundle.wish();
-        self.vacate(&mut wish, |id, role| (!self.may_hold(id, role)).then(|| self.standing(id)));
+        let before = wish.clone();
+        let is_fit = |id, role| self.may_hold(id, role) && self.welcomes(id, &before);
+        self.vacate(&mut wish, |id, role| (!is_fit(id, role)).then(|| self.standing(id)));
         self.resize(&mut wish);
         self.choose_leader(&mut wish);
         wish

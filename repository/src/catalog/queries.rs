@@ -121,6 +121,7 @@ impl Catalog {
         listing.replicas = topic.bundle.replicas();
         listing.voters = names(Role::Voter);
         listing.replay_members = names(Role::Replay);
+        listing.owner = topic.bundle.owner().map(|(_, name)| name.clone());
         Some(listing)
     }
 

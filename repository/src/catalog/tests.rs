@@ -43,6 +43,7 @@ impl World {
         let (own, zone) =
             repository.split_once('@').map_or((repository, None), |(own, zone)| (own, Some(name(zone))));
         let profile = Profile {
+            owner: None,
             name: name(own),
             key: SecretKey::from_seed(&[self.uuids as u8; 32]).public(),
             address: String::new(),
@@ -86,7 +87,7 @@ impl World {
     }
 
     fn add_topic(&mut self, topic: &str, replicas: u32) -> Uuid {
-        let (wish, id) = (self.placement().new_topic(Some(replicas), &[]).unwrap(), self.uuid());
+        let (wish, id) = (self.placement().new_topic(Some(replicas), &[], None).unwrap(), self.uuid());
         assert_eq!(
             self.apply(Command::AddTopic {
                 id,
@@ -232,4 +233,18 @@ fn a_member_keeps_its_files_until_its_bundle_has_let_it_go() {
     assert!(!world.catalog.is_retired(member));
     world.settle();
     assert!(world.catalog.is_retired(member));
+}
+
+#[test]
+fn a_repository_that_gets_an_owner_gives_up_other_topics() {
+    let mut world = World::default();
+    world.join("a");
+    let topic = world.add_topic("t", 1);
+    world.join("b");
+    let (a, b) = (world.id("a"), world.id("b"));
+    let profile =
+        Profile { owner: Some(name("alice")), ..world.catalog.repository(a).unwrap().profile.clone() };
+    world.apply(Command::Describe { repository: a, profile });
+    world.settle();
+    assert!(world.catalog.bundle(topic).unwrap().holders().map(MemberId::repository).eq([b]));
 }

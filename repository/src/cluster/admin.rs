@@ -2,15 +2,17 @@
 
 use restante_protocol::call::{ClusterCall, Reply, page};
 use restante_protocol::{Code, Failure, Name, RepositoryInfo};
+use uuid::Uuid;
 
 use super::{Cluster, Sought};
 use crate::catalog::placement::Placement;
 use crate::catalog::{CATALOG, Catalog, Command, RepositoryEntry, Standing};
 use crate::ids::{MemberId, RepositoryId};
 use crate::limits::ADMIN_WAIT;
+use crate::topic::Actor;
 
 impl Cluster {
-    pub(super) async fn call(&self, call: ClusterCall) -> Result<Reply, Failure> {
+    pub(super) async fn call(&self, actor: &Actor, call: ClusterCall) -> Result<Reply, Failure> {
         match call {
             ClusterCall::Found { .. } => Err(Code::Exists.because("the cluster has been founded already")),
             ClusterCall::Security(call) => self.call_security(call).await,
@@ -30,15 +32,14 @@ impl Cluster {
                 self.remove_repository(&repository).await.map(|()| Reply::Done)
             }
             ClusterCall::AddTopic { name, id, replicas, on, settings } => self
-                .add_topic(id, &name, replicas, &on, &settings)
+                .add_topic(actor, id, &name, replicas, &on, &settings)
                 .await
                 .map(|info| Reply::Topic(Box::new(info))),
             ClusterCall::ListTopics { after } => {
                 self.directory.refresh().await;
-                Ok(Reply::Topics(self.read(|catalog| {
-                    page(catalog.topics_after(after.as_ref()).filter_map(|id| catalog.listing(id)))
-                })))
+                Ok(self.read(|catalog| listings(catalog, actor, catalog.topics_after(after.as_ref()))))
             }
+            ClusterCall::User(call) => self.user_call(actor, call).await,
             ClusterCall::RemoveTopic { topic } => self.remove_topic(&topic).await.map(|()| Reply::Done),
             ClusterCall::Locate { topic } if topic.known.is_none() => {
                 self.locate(&topic, Sought::Topic).await.map(Reply::Route)
@@ -49,11 +50,7 @@ impl Cluster {
             }
             ClusterCall::ListTrails { after } => {
                 self.directory.refresh().await;
-                Ok(Reply::Topics(
-                    self.read(|catalog| {
-                        page(catalog.removed_after(after).filter_map(|id| catalog.listing(id)))
-                    }),
-                ))
+                Ok(self.read(|catalog| listings(catalog, actor, catalog.removed_after(after))))
             }
             ClusterCall::RemoveTrail { topic } => self.remove_trail(&topic).await.map(|()| Reply::Done),
             ClusterCall::ListMembers { topic } => self.list_members(&topic).await.map(Reply::Bundle),
@@ -74,6 +71,7 @@ impl Cluster {
         info.up = self.peers.is_up(id);
         info.version = profile.version;
         info.replay_only = profile.replay_only;
+        info.owner = profile.owner;
         info.draining = entry.standing != Standing::Active;
         info.catalog_voter = catalog
             .bundle(CATALOG)
@@ -117,4 +115,11 @@ impl Cluster {
         }
         Ok(())
     }
+}
+
+/// A page of those among `topics` that `actor` may use.
+fn listings(catalog: &Catalog, actor: &Actor, topics: impl Iterator<Item = Uuid>) -> Reply {
+    let is_shown = |topic| actor.user.as_ref().is_none_or(|(user, _)| catalog.shows(topic, *user));
+    let shown = topics.filter(|id| catalog.topic(*id).is_some_and(is_shown));
+    Reply::Topics(page(shown.filter_map(|id| catalog.listing(id))))
 }

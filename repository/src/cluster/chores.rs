@@ -10,7 +10,9 @@ use super::{Cluster, Node};
 use crate::catalog::Command;
 use crate::catalog::placement::Placement;
 use crate::ids::RepositoryId;
-use crate::limits::{CATALOG_VOTER_ABSENCE, COMPARE_INTERVAL, RECONCILE_INTERVAL, UPKEEP_INTERVAL};
+use crate::limits::{
+    BARRIER_RENEWAL, CATALOG_VOTER_ABSENCE, COMPARE_INTERVAL, RECONCILE_INTERVAL, UPKEEP_INTERVAL,
+};
 use crate::peer::Responder;
 use crate::peer::handshake::Profile;
 
@@ -26,6 +28,7 @@ impl Cluster {
         group.spawn(self.clone().compare_positions());
         group.spawn(self.clone().wake_when_due());
         group.spawn(self.clone().heal());
+        group.spawn(self.clone().keep_users_current());
         group.spawn(self.shelf.clone().follow_catalog(node.identity.clone()));
         let (cluster, segment_bytes) = (self.clone(), node.config.segment_bytes);
         group.spawn(async move {
@@ -130,6 +133,18 @@ impl Cluster {
             if timeout(COMPARE_INTERVAL, links.changed()).await.is_err() {
                 compared.clear();
             }
+        }
+    }
+
+    /// An idle group sends nothing, so without this a repository could miss the removal of a user
+    /// whose leader died before it had told everybody.
+    async fn keep_users_current(self: Arc<Self>) {
+        self.directory
+            .wait_for(std::time::Duration::MAX, |catalog| catalog.users().after(None).next().is_some())
+            .await;
+        loop {
+            sleep(BARRIER_RENEWAL).await;
+            self.directory.refresh().await;
         }
     }
 

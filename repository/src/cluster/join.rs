@@ -134,7 +134,9 @@ impl Node {
         {
             cluster.directory.refresh().await;
         }
-        founded.or_else(|failure| if self.has_user_with(&key) { Ok(()) } else { Err(failure) })?;
+        let is_user =
+            self.cluster().is_ok_and(|it| it.read(|catalog| catalog.users().with_key(&key).is_some()));
+        founded.or_else(|failure| if is_user { Ok(()) } else { Err(failure) })?;
         self.trust.pin().map(|pin| token.vouch(pin)).ok_or_else(super::security::no_cluster_key)
     }
 

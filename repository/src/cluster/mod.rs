@@ -12,6 +12,7 @@ mod join;
 mod node;
 mod security;
 mod topics;
+mod users;
 
 use std::io;
 use std::sync::Arc;

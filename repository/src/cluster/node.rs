@@ -4,19 +4,20 @@ use std::sync::Arc;
 
 use restante_protocol::call::{ClusterCall, Reply};
 use restante_protocol::wire::{TopicRef, Welcome};
-use restante_protocol::{Code, Failure, PublicKey};
+use restante_protocol::{Code, Failure};
 use tokio::sync::{OwnedSemaphorePermit, watch};
 use tokio::time::timeout;
 
 use super::{Cluster, IdentityFile};
 use crate::Config;
-use crate::bundle::Member;
+use crate::bundle::{Directory, Member};
 use crate::host::{BoxStream, Host};
 use crate::ids::RepositoryId;
 use crate::index::Indexes;
 use crate::limits::PEER_HANDSHAKE_TIME;
 use crate::peer::handshake::{Framed, Profile, Question, Verdict};
-use crate::storage::DataDir;
+use crate::storage::{DataDir, Disk};
+use crate::topic::Actor;
 use crate::trust::{Proof, Trust, read_small_frame};
 
 pub(crate) struct Node {
@@ -79,11 +80,6 @@ impl Node {
         &self.trust
     }
 
-    /// Whether this repository's copy of the catalog has a user with `key`.
-    pub fn has_user_with(&self, key: &PublicKey) -> bool {
-        self.cluster().is_ok_and(|cluster| cluster.read(|catalog| catalog.users().with_key(key).is_some()))
-    }
-
     pub(super) fn cluster(&self) -> Result<Arc<Cluster>, Failure> {
         self.cluster.borrow().clone().ok_or_else(|| {
             let name = &self.profile.name;
@@ -91,6 +87,14 @@ impl Node {
                 "repository {name} belongs to no cluster yet; `restante cluster init` founds one"
             ))
         })
+    }
+
+    pub fn disk(&self) -> &Arc<dyn Disk> {
+        self.data.disk()
+    }
+
+    pub fn directory(&self) -> Result<Arc<Directory>, Failure> {
+        Ok(self.cluster()?.directory.clone())
     }
 
     pub fn welcome(&self) -> Welcome {
@@ -110,11 +114,11 @@ impl Node {
         }
     }
 
-    pub async fn call(self: &Arc<Self>, call: ClusterCall) -> Result<Reply, Failure> {
+    pub async fn call(self: &Arc<Self>, actor: &Actor, call: ClusterCall) -> Result<Reply, Failure> {
         if call == ClusterCall::Init {
             self.init(None).await?;
         }
-        self.cluster()?.call(call).await
+        self.cluster()?.call(actor, call).await
     }
 
     pub async fn place(self: &Arc<Self>, topic: &TopicRef, sought: Sought) -> Result<Place, Failure> {

@@ -12,7 +12,7 @@ use crate::catalog::placement::Placement;
 use crate::catalog::{Bundle, Catalog, Command, Outcome, TopicEntry, majority};
 use crate::ids::MemberId;
 use crate::limits::SEAL_WAIT;
-use crate::topic::RULES;
+use crate::topic::{Actor, RULES};
 
 impl Cluster {
     /// The topic's id, generation and bundle. Only a current catalog may say that it is not there.
@@ -100,6 +100,7 @@ impl Cluster {
 
     pub(super) async fn add_topic(
         &self,
+        actor: &Actor,
         id: Uuid,
         name: &Name,
         replicas: Option<u32>,
@@ -108,7 +109,7 @@ impl Cluster {
     ) -> Result<TopicInfo, Failure> {
         settings.iter().try_for_each(TopicSetting::check)?;
         let change = self.directory.change(|catalog| {
-            let wish = Placement::new(catalog, &self.health()).new_topic(replicas, on)?;
+            let wish = Placement::new(catalog, &self.health()).new_topic(replicas, on, actor.user.clone())?;
             Ok(Command::AddTopic {
                 id,
                 name: name.clone(),
@@ -120,8 +121,11 @@ impl Cluster {
         });
         change.await?;
         let mut info = TopicInfo::default();
-        let listing = self.read(|catalog| catalog.listing(id));
-        info.listing = listing.ok_or_else(|| Code::TopicGone.because(format!("topic {name} was removed")))?;
+        let added =
+            self.read(|catalog| Some((catalog.listing(id)?, catalog.topic(id)?.founding.settings.clone())));
+        let (listing, settings) =
+            added.ok_or_else(|| Code::TopicGone.because(format!("topic {name} was removed")))?;
+        info.listing = listing;
         (info.generation, info.first_seq) = (1, 1);
         settings.iter().for_each(|setting| info.settings.set(setting));
         Ok(info)

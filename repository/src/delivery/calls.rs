@@ -6,23 +6,24 @@ use restante_protocol::call::{Reply, TopicCall, page};
 use restante_protocol::limits::{MAX_PAGE_ROWS, MAX_SETTLE_RANGES};
 use restante_protocol::trail::KnownHashes;
 use restante_protocol::wire::{DeadLetter, Item, Response, Seqs, SignedAcks};
-use restante_protocol::{Code, Failure, Name, TopicInfo};
+use restante_protocol::{Code, Failure, Filter, Name, TopicInfo};
 
 use super::channel::Responses;
 use super::fetch::{Pick, fetch, strip};
 use super::finder::Finder;
 use super::signatures::Ack;
 use super::unsettled::unsettled;
-use super::{Delivery, Ending, position};
+use super::{Delivery, Ending, Permit, position};
 use crate::bundle::Member;
 use crate::limits::DELIVERY_BYTES;
 use crate::ranges::merged;
-use crate::topic::{Actor, Command, Outcome, PublisherKey, Subscribe, Topic, check_seqs, kept_size};
+use crate::topic::{Actor, Command, Outcome, Owner, PublisherKey, Subscribe, Topic, check_seqs, kept_size};
 
 pub(super) async fn answer(
     delivery: &Delivery,
     member: &Arc<Member>,
     actor: &Actor,
+    permit: &Permit,
     call: &TopicCall,
     responses: &Responses,
 ) -> Ending {
@@ -40,7 +41,7 @@ pub(super) async fn answer(
         TopicCall::Info | TopicCall::Edit { .. } => {
             Response::Reply(Reply::Topic(Box::new(topic_info(member))))
         }
-        _ => Response::Reply(member.state(|topic| reply(topic, call, &outcome))?),
+        _ => Response::Reply(member.state(|topic| reply(topic, permit, call, &outcome))?),
     };
     slot.send(response, DELIVERY_BYTES);
     Ok(None)
@@ -72,6 +73,7 @@ async fn command(
         TopicCall::RetryDead { name, seqs } => {
             Command::RetryDead { name, seqs: seqs.map(checked).transpose()? }
         }
+        TopicCall::Access(_) => return Err(Code::Protocol.because("only the service answers this call")),
         TopicCall::Info
         | TopicCall::ListPublishers { .. }
         | TopicCall::Publisher { .. }
@@ -101,14 +103,16 @@ async fn ack(
     Ok(Command::Ack { name, seqs, signed })
 }
 
-fn reply(topic: &Topic, call: &TopicCall, outcome: &Outcome) -> Result<Reply, Failure> {
+fn reply(topic: &Topic, permit: &Permit, call: &TopicCall, outcome: &Outcome) -> Result<Reply, Failure> {
+    let is_shown =
+        |owner: Option<&Owner>| permit.sees_only.is_none_or(|user| owner.is_some_and(|(id, _)| *id == user));
     Ok(match (call, outcome) {
-        (TopicCall::ListPublishers { after }, _) => {
-            Reply::Publishers(page(topic.publishers_after(after.as_ref())))
-        }
+        (TopicCall::ListPublishers { after }, _) => Reply::Publishers(page(
+            topic.publishers_after(after.as_ref()).filter(|row| is_shown(topic.publisher_owner(&row.name))),
+        )),
         (TopicCall::Publisher { name }, _) => Reply::Publishers(vec![topic.publisher(name)?]),
         (TopicCall::ListSubscriptions { after }, _) => {
-            let rows = topic.subscriptions_after(after.as_ref());
+            let rows = topic.subscriptions_after(after.as_ref()).filter(|(_, row)| is_shown(row.owner()));
             Reply::Subscriptions(page(rows.map(|(name, row)| row.info(name, topic.last_seq()))))
         }
         (
@@ -168,9 +172,22 @@ async fn matching(
         let row = topic.subscription(name)?;
         check_seqs(&seqs, topic.last_seq()).map(|()| row.settings().subjects.clone())
     })?;
-    let mut selected = Seqs::new();
+    selected(delivery, member, &filters, seqs).await
+}
+
+/// The part of `seqs`, which this member has applied, that matches `filters` or is trimmed.
+pub(super) async fn selected(
+    delivery: &Delivery,
+    member: &Arc<Member>,
+    filters: &[Filter],
+    seqs: Seqs,
+) -> Result<Seqs, Failure> {
+    if filters.is_empty() {
+        return Ok(seqs);
+    }
+    let (mut selected, limit) = (Seqs::new(), seqs.len().max(MAX_SETTLE_RANGES));
     for mut seqs in seqs {
-        let mut finder = Finder::new(delivery, member, &filters, Some(seqs.end - 1));
+        let mut finder = Finder::new(delivery, member, filters, Some(seqs.end - 1));
         while !seqs.is_empty() {
             let found = finder.find(seqs.start).await?;
             if found.end == seqs.start {
@@ -178,7 +195,9 @@ async fn matching(
             }
             seqs.start = found.end;
             selected.extend(found.seqs);
-            check_count(&selected)?;
+            if selected.len() > limit {
+                check_count(&selected)?;
+            }
         }
     }
     Ok(selected)

@@ -25,6 +25,14 @@ pub(crate) struct Channel {
     pub responses: Responses,
 }
 
+impl Channel {
+    /// Takes no more requests, and frees those that wait.
+    pub fn drain(&mut self) {
+        self.requests.close();
+        while self.requests.try_recv().is_ok() {}
+    }
+}
+
 /// The way back to the client. All channels of a connection share one queue, bounded in bytes.
 #[derive(Clone)]
 pub(crate) struct Responses {

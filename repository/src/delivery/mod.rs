@@ -27,12 +27,12 @@ mod unsettled;
 use std::sync::Arc;
 
 use restante_protocol::wire::{Request, Response};
-use restante_protocol::{Code, Failure};
+use restante_protocol::{Code, Failure, Filter};
 
 use self::channel::{Channel, Gone};
 use self::registry::{MemberKey, Registry};
 use crate::bundle::Member;
-use crate::ids::RepositoryId;
+use crate::ids::{RepositoryId, UserId};
 use crate::topic::{Actor, Outcome};
 
 /// What the sessions of one repository have in common.
@@ -40,6 +40,15 @@ use crate::topic::{Actor, Outcome};
 pub(crate) struct Delivery {
     tails: Registry<MemberKey, tail::Tail>,
     subscribers: subscriber::Subscribers,
+}
+
+/// The limits that the service has set on one request. The default sets none.
+#[derive(Default)]
+pub(crate) struct Permit {
+    /// What a publisher may store.
+    pub subjects: Vec<Filter>,
+    /// Listings leave out the rows of any other user, and receipts are only for its own events.
+    pub sees_only: Option<UserId>,
 }
 
 pub(crate) enum Served {
@@ -74,16 +83,21 @@ impl Delivery {
         &self,
         member: Arc<Member>,
         actor: &Actor,
+        permit: &Permit,
         request: Request,
         channel: &mut Channel,
     ) -> Served {
         // Boxed, so that each kind of session takes only its own memory.
         let result = match &request {
             Request::Topic(_, call) => {
-                Box::pin(calls::answer(self, &member, actor, call, &channel.responses)).await
+                Box::pin(calls::answer(self, &member, actor, permit, call, &channel.responses)).await
             }
-            Request::Trail(_, call) => Box::pin(audit::answer(&member, call, &channel.responses)).await,
-            Request::OpenPublisher(open) => Box::pin(publisher::run(&member, actor, open, channel)).await,
+            Request::OpenPublisher(open) => {
+                Box::pin(publisher::run(&member, actor, &permit.subjects, open, channel)).await
+            }
+            Request::Trail(_, call) => {
+                Box::pin(audit::answer(&member, actor, permit, call, &channel.responses)).await
+            }
             Request::Subscribe(open) => Box::pin(subscriber::run(self, &member, actor, open, channel)).await,
             Request::Read(open) => Box::pin(read::run(self, &member, actor, open, channel)).await,
             _ => Err(Code::Protocol.because("this request cannot open a channel").into()),
@@ -96,8 +110,7 @@ impl Delivery {
         };
         // A client that does not read must not keep the member loaded, or intake memory taken.
         drop(member);
-        channel.requests.close();
-        while channel.requests.try_recv().is_ok() {}
+        channel.drain();
         if let Some(last) = last {
             channel.responses.send(last).await.ok();
         }

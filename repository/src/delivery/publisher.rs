@@ -7,10 +7,11 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use futures_util::future::{Either, Ready, ready};
+use restante_protocol::batch::Batch;
 use restante_protocol::limits::MAX_BATCHES_IN_FLIGHT;
 use restante_protocol::trail::Digest;
 use restante_protocol::wire::{self, OpenPublisher, Published, PublisherOpened, Request, Response};
-use restante_protocol::{Code, Failure};
+use restante_protocol::{Code, Failure, Filter, matches_any};
 use tokio::sync::OwnedSemaphorePermit;
 
 use super::channel::{Channel, Inbound};
@@ -24,6 +25,7 @@ use crate::topic::{Actor, Command, Outcome, Publish, PublisherKey, Role};
 pub(super) async fn run(
     member: &Arc<Member>,
     actor: &Actor,
+    subjects: &[Filter],
     open: &OpenPublisher,
     channel: &mut Channel,
 ) -> Ending {
@@ -47,6 +49,7 @@ pub(super) async fn run(
     let mut session = Session {
         member,
         actor,
+        subjects,
         key,
         epoch: opened.epoch,
         intake: member.state(Intake::new),
@@ -74,6 +77,8 @@ struct Flight {
 struct Session<'a> {
     member: &'a Member,
     actor: &'a Actor,
+    /// What it may store.
+    subjects: &'a [Filter],
     key: PublisherKey,
     epoch: u64,
     intake: Intake,
@@ -141,6 +146,7 @@ impl Session<'_> {
     fn command(&self, publish: wire::Publish) -> Result<Command, Failure> {
         let wire::Publish { counter, confirmed, batch, signed } = publish;
         let last_hash = batch.check()?;
+        self.check_subjects(&batch)?;
         let hashed =
             self.intake.hash(self.actor, self.key.name(), counter, &batch, signed.map(|signed| *signed))?;
         let batch_hash =
@@ -156,6 +162,20 @@ impl Session<'_> {
             hashed,
             batch,
         }))
+    }
+
+    fn check_subjects(&self, batch: &Batch) -> Result<(), Failure> {
+        if self.subjects.is_empty() {
+            return Ok(());
+        }
+        let stray =
+            batch.events().map(|event| event.subject).find(|subject| !matches_any(self.subjects, subject));
+        stray.map_or(Ok(()), |subject| {
+            let allowed: Vec<_> = self.subjects.iter().map(Filter::as_str).collect();
+            Err(Code::Denied.because(format!(
+                "permission denied: you may publish only within the subjects {allowed:?}, and not on {subject:?}"
+            )))
+        })
     }
 
     fn check_window(&self, bytes: usize) -> Result<(), Failure> {

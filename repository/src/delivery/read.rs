@@ -37,7 +37,7 @@ pub(super) async fn run(
         let (subjects, via) = (read.subjects.clone(), member.repository_name());
         log(member, actor, Command::Replay { seqs: from..to + 1, subjects, via }, stale).await?;
     }
-    channel.responses.send(Response::Reading { from, to }).await?;
+    channel.responses.send(Response::Reading { from, to, ticket: read.ticket.clone() }).await?;
 
     let credit = watch::Sender::new(Credit::default());
     let mut reader = Reader {

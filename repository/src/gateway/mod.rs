@@ -1,12 +1,14 @@
 //! Where clients come in. Each protocol translates to one service, which finds the place to serve.
 
+mod access;
 mod native;
 mod service;
 
 use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
-use restante_protocol::PublicKey;
+use restante_protocol::Failure;
+use restante_protocol::access::{Credential, SignIn};
 use restante_protocol::wire::{Hello, Request, Welcome};
 use rustix::process::{Resource, getrlimit};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
@@ -31,7 +33,7 @@ impl Gateway {
         let trust = node.trust().clone();
         let relay =
             Relay { network: node.host().network.clone(), trust: trust.clone(), sockets: sockets.clone() };
-        Self { native: Server::new(Arc::new(Service { node, delivery, relay }), trust, sockets) }
+        Self { native: Server::new(Arc::new(Service::new(node, delivery, relay)), trust, sockets) }
     }
 
     /// Serves until `stop`. It then gives each client a moment to get what is queued, and returns
@@ -52,8 +54,16 @@ impl Backend for Service {
         self.node.welcome()
     }
 
-    fn has_user_with(&self, key: &PublicKey) -> bool {
-        self.node.has_user_with(key)
+    fn knows(&self, credential: &Credential) -> bool {
+        let directory = self.node.directory();
+        directory.is_ok_and(|directory| directory.read(|catalog| catalog.users().holding(credential).is_ok()))
+    }
+
+    fn sign_in(&self, caller: Caller, hello: Hello) -> BoxFuture<'_, Result<Hello, Failure>> {
+        Box::pin(async move {
+            let credential = Self::sign_in(self, caller, hello.sign_in).await?;
+            Ok(Hello { sign_in: credential.map(SignIn::Relayed), ..hello })
+        })
     }
 
     fn serve<'a>(

@@ -2,71 +2,204 @@
 //!
 //! A channel travels at most from an outsider to a member, and from that member to its leader. Each
 //! relay's `Hello` says how far it has come, and a later one always says more, so there is no loop.
+//!
+//! It alone checks permissions, by [`access`](super::access): each repository on the way that the
+//! caller is still a user, and the member that serves it that the topic's grants allow the request.
 
 use std::sync::Arc;
 
-use restante_protocol::call::{ClusterCall, Reply};
+use restante_protocol::access::{Credential, SignIn};
+use restante_protocol::call::{ClusterCall, Reply, TopicCall};
 use restante_protocol::wire::{Hello, OpenPublisher, Request, Response, TopicRef};
 use restante_protocol::{Code, Failure};
 
+use super::access::{self, Passwords, Visitor, topic_of_call};
 use super::native::Relay;
+use crate::bundle::Member;
+use crate::catalog::Users;
 use crate::cluster::{Node, Place, Sought};
 use crate::delivery::channel::Channel;
-use crate::delivery::{Delivery, Served};
+use crate::delivery::{Delivery, Permit, Served};
 use crate::topic::Actor;
 use crate::trust::Caller;
 
 pub(super) struct Service {
     pub node: Arc<Node>,
-    pub delivery: Arc<Delivery>,
-    pub relay: Relay,
+    delivery: Arc<Delivery>,
+    relay: Relay,
+    passwords: Passwords,
 }
 
 impl Service {
-    /// Runs the channel that `request` opens, to its final response.
-    pub async fn serve(&self, caller: Caller, hello: &Hello, request: Request, channel: &mut Channel) {
-        if let Request::Cluster(ClusterCall::Found { admin }) = request {
-            let founded = self.node.init_secured(caller, admin).await.map(Reply::Founded);
-            let _ = channel.responses.send(founded.map_or_else(Response::Failed, Response::Reply)).await;
-            return;
+    pub fn new(node: Arc<Node>, delivery: Arc<Delivery>, relay: Relay) -> Self {
+        let passwords = Passwords::new(node.disk().clone(), node.host().secret());
+        Self { node, delivery, relay, passwords }
+    }
+
+    /// Checks what a caller shows: a key, a password, a token or an invitation. An open cluster asks for none.
+    pub async fn sign_in(
+        &self,
+        caller: Caller,
+        shown: Option<SignIn>,
+    ) -> Result<Option<Credential>, Failure> {
+        match (caller, shown) {
+            (Caller::Open, _) => Ok(None),
+            // There may be no catalog yet. It is looked up for every request but the one that founds.
+            (Caller::Founder(key), _) => Ok(Some(Credential::Key(key))),
+            (Caller::Repository(_), Some(SignIn::Relayed(credential))) => Ok(Some(credential)),
+            (Caller::Repository(_), _) => Err(just_secured()),
+            (Caller::Client(key), shown) => {
+                access::sign_in(&*self.node.directory()?, &self.passwords, key, shown).await.map(Some)
+            }
         }
-        if let Err(failure) = self.route(hello, request, channel).await {
+    }
+
+    /// Runs the channel that `request` opens, to its final response. `hello` holds what
+    /// [`Service::sign_in`] gave, as a relay's would.
+    pub async fn serve(&self, caller: Caller, hello: &Hello, request: Request, channel: &mut Channel) {
+        let serving = async {
+            if let (Caller::Open | Caller::Founder(_), Request::Cluster(ClusterCall::Found { admin })) =
+                (caller, &request)
+            {
+                let founding = Box::pin(self.node.init_secured(caller, admin.clone()));
+                return reply(Reply::Founded(founding.await?), channel).await;
+            }
+            let visitor = match (caller, &hello.sign_in) {
+                (Caller::Open, _) => None,
+                (_, Some(SignIn::Relayed(credential))) => {
+                    Some(Box::pin(Visitor::new(self.node.directory()?, credential.clone())).await?)
+                }
+                _ => return Err(just_secured()),
+            };
+            self.route(visitor.as_ref(), hello, request, channel).await
+        };
+        if let Err(failure) = serving.await {
+            channel.drain();
             let _ = channel.responses.send(Response::Failed(failure)).await;
         }
     }
 
-    async fn route(&self, hello: &Hello, request: Request, channel: &mut Channel) -> Result<(), Failure> {
-        if let Request::Cluster(call) = request {
-            let reply = self.node.call(call).await?;
-            let _ = channel.responses.send(Response::Reply(reply)).await;
-            return Ok(());
+    async fn route(
+        &self,
+        visitor: Option<&Visitor>,
+        hello: &Hello,
+        mut request: Request,
+        channel: &mut Channel,
+    ) -> Result<(), Failure> {
+        if let Request::Cluster(call) = &mut request {
+            let actor = match visitor {
+                Some(visitor) => Box::pin(visitor.admit_call(call)).await?,
+                None => Some(Actor::default()),
+            };
+            if let Some(actor) = actor {
+                return reply(Box::pin(self.node.call(&actor, call.clone())).await?, channel).await;
+            }
         }
-        let sought = if matches!(request, Request::Trail(..)) { Sought::Trail } else { Sought::Topic };
-        let (addresses, to_leader, request) = match self.node.place(topic_of(&request)?, sought).await? {
+        let (topic, sought) = topic_of(&request)?;
+        let place = self.node.place(topic, sought).await.map_err(|failure| match visitor {
+            Some(visitor) => visitor.conceal(topic, failure),
+            None => failure,
+        });
+        let (addresses, to_leader, request) = match place? {
             Place::Elsewhere(addresses) => (addresses, false, request),
-            Place::Here(member) => {
-                match self.delivery.serve(member, &Actor::default(), request, channel).await {
-                    Served::Done => return Ok(()),
-                    Served::AtLeader(leader, request) => {
-                        (Vec::from_iter(self.node.address_of(leader)), true, request)
-                    }
+            Place::Here(member) => match self.serve_here(visitor, member, request, channel).await? {
+                Served::Done => return Ok(()),
+                Served::AtLeader(leader, request) => {
+                    (Vec::from_iter(self.node.address_of(leader)), true, request)
                 }
+            },
+        };
+        let sign_in = visitor.map(|visitor| SignIn::Relayed(visitor.credential.clone()));
+        let onward = Hello { sign_in, ..onward(hello, to_leader)? };
+        let watched = visitor.filter(|_| is_session(&request));
+        let relaying =
+            Box::pin(self.relay.run(&addresses, self.node.welcome().cluster, onward, request, channel));
+        let Some(visitor) = watched else { return relaying.await };
+        tokio::select! {
+            biased;
+            failure = visitor.expelled() => Err(failure),
+            relayed = relaying => relayed,
+        }
+    }
+
+    async fn serve_here(
+        &self,
+        visitor: Option<&Visitor>,
+        member: Arc<Member>,
+        request: Request,
+        channel: &mut Channel,
+    ) -> Result<Served, Failure> {
+        match (visitor, request) {
+            (Some(visitor), request) => Box::pin(self.serve_visitor(visitor, member, request, channel)).await,
+            (None, Request::Topic(_, TopicCall::Access(_))) => Err(Users::absent()),
+            (None, request) => {
+                Ok(self.delivery.serve(member, &Actor::default(), &Permit::default(), request, channel).await)
+            }
+        }
+    }
+
+    async fn serve_visitor(
+        &self,
+        visitor: &Visitor,
+        member: Arc<Member>,
+        mut request: Request,
+        channel: &mut Channel,
+    ) -> Result<Served, Failure> {
+        let admitted = Box::pin(visitor.admit(&member, &mut request)).await?;
+        let (actor, permit) = (&admitted.actor, &admitted.permit);
+        if is_session(&request) {
+            let revoked = visitor.revoked(&member, request.clone(), &admitted);
+            return tokio::select! {
+                biased;
+                failure = revoked => Err(failure),
+                served = self.delivery.serve(member.clone(), actor, permit, request, channel) => Ok(served),
+            };
+        }
+        // A call is not cut short, so that a refusal always means that nothing was changed.
+        let answer = match request {
+            Request::Cluster(call) => Box::pin(self.node.call(actor, call)).await?,
+            Request::Topic(_, TopicCall::Access(call)) => {
+                Box::pin(visitor.answer(&member, actor, call)).await?
+            }
+            mut request => {
+                if let Request::Topic(_, call) = &mut request
+                    && let TopicCall::Edit { settings } = call
+                    && Box::pin(visitor.edit_reserved(&member, actor, settings)).await?
+                {
+                    *call = TopicCall::Info;
+                }
+                return Ok(self.delivery.serve(member, actor, permit, request, channel).await);
             }
         };
-        let onward = onward(hello, to_leader)?;
-        self.relay.run(&addresses, self.node.welcome().cluster, onward, request, channel).await
+        reply(answer, channel).await.map(|()| Served::Done)
     }
 }
 
-fn topic_of(request: &Request) -> Result<&TopicRef, Failure> {
-    match request {
-        Request::Topic(topic, _)
-        | Request::Trail(topic, _)
-        | Request::OpenPublisher(OpenPublisher { topic, .. }) => Ok(topic),
-        Request::Subscribe(subscribe) => Ok(&subscribe.topic),
-        Request::Read(read) => Ok(&read.topic),
-        _ => Err(Code::Protocol.because("this request does not open a channel")),
-    }
+async fn reply(reply: Reply, channel: &Channel) -> Result<(), Failure> {
+    let _ = channel.responses.send(Response::Reply(reply)).await;
+    Ok(())
+}
+
+fn just_secured() -> Failure {
+    Code::Unavailable.because("the cluster has just been secured; connect again")
+}
+
+fn is_session(request: &Request) -> bool {
+    !matches!(request, Request::Cluster(_) | Request::Topic(..) | Request::Trail(..))
+}
+
+fn topic_of(request: &Request) -> Result<(&TopicRef, Sought), Failure> {
+    let topic = match request {
+        Request::Cluster(call) => topic_of_call(call),
+        Request::Trail(topic, _) => Some((topic, Sought::Trail)),
+        Request::Topic(topic, _) | Request::OpenPublisher(OpenPublisher { topic, .. }) => {
+            Some((topic, Sought::Topic))
+        }
+        Request::Subscribe(subscribe) => Some((&subscribe.topic, Sought::Topic)),
+        Request::Read(read) => Some((&read.topic, Sought::Topic)),
+        _ => None,
+    };
+    topic.ok_or_else(|| Code::Protocol.because("this request does not open a channel"))
 }
 
 /// The `Hello` of the next relay, if the channel may travel on.

@@ -33,6 +33,8 @@ pub(crate) struct Profile {
     pub client_address: String,
     pub zone: Option<Name>,
     pub replay_only: bool,
+    /// The user whose topics alone it holds.
+    pub owner: Option<Name>,
     pub version: String,
 }
 

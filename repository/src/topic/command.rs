@@ -80,6 +80,7 @@ pub(crate) enum Command {
         seqs: Numbers,
         flaw: Flaw,
     },
+    Access(super::AccessChange),
 }
 
 /// Drops the oldest events.
@@ -221,6 +222,7 @@ impl Command {
             Self::Subscribe(Subscribe { settings, .. }) | Self::EditSubscription { settings, .. } => {
                 settings.iter().map(setting_size).sum()
             }
+            Self::Access(change) => change.size(),
             _ => 0,
         };
         FIXED + name + rest

@@ -9,9 +9,11 @@
 //! - A publish costs the same whatever the number of subscriptions.
 //! - Epochs and revisions come from one counter, so none is ever used twice.
 
+mod access;
 mod actor;
 mod command;
 mod dead;
+mod grants;
 mod holder;
 mod ids;
 mod publishers;
@@ -29,11 +31,13 @@ use restante_protocol::trail::Origin;
 use restante_protocol::{Code, Failure, Name, Timestamp, TopicSetting, TopicSettings};
 use serde::{Deserialize, Serialize};
 
-pub(crate) use actor::Actor;
+pub(crate) use access::{AccessChange, check_owner};
+pub(crate) use actor::{Actor, Owner};
 pub(crate) use command::{
     Command, Fence, Outcome, Publish, PublisherKey, Report, Settle, Start, Subscribe, Trim, Verdict,
 };
 pub(crate) use dead::kept_size;
+pub(crate) use grants::{Grants, Held, Principal};
 pub(crate) use signed::{Flaw, Hashed, sample, unsigned};
 pub(crate) use subscription::{Attempts, Subscription};
 pub(crate) use subscriptions::{check_seqs, no_subscription};
@@ -62,6 +66,7 @@ pub(crate) struct Topic {
     subscriptions_version: u64,
     kept: dead::Kept,
     trail: trail::TrailState,
+    access: access::Access,
 }
 
 /// The source of epochs and revisions.
@@ -81,6 +86,9 @@ impl Topic {
         self.time = self.time.max(time);
         self.publishers.expire(self.time);
         self.ids.expire(self.id_horizon());
+        if let Err(failure) = self.admit(actor, command) {
+            return Outcome::Failed(failure);
+        }
         let result = match command {
             Command::Steward(command) => self.steward(actor, command),
             _ if self.trail.closed().is_some() => Err(Code::TopicGone.because("the topic was removed")),
@@ -111,8 +119,9 @@ impl Topic {
             Command::RefuseAck { name, seqs, flaw } => Ok(self.refuse_ack(actor, name, seqs, *flaw)),
             Command::Nak { name, seqs, delay } => self.nak(actor, name, seqs, *delay),
             Command::RetryDead { name, seqs } => self.retry_dead(actor, name, seqs.as_ref()),
+            Command::Access(change) => self.change_access(actor, change),
         };
-        result.unwrap_or_else(Outcome::Failed)
+        result.inspect(|outcome| self.adopt(actor, command, outcome)).unwrap_or_else(Outcome::Failed)
     }
 
     /// Only the first one counts, so every new leader of an empty topic may propose it.

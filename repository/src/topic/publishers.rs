@@ -16,11 +16,12 @@ use uuid::Uuid;
 
 use super::holder::Holder;
 use super::ids::Identity;
-use super::{Actor, Outcome, Publish, PublisherKey, Role, Topic};
+use super::{Actor, Outcome, Owner, Publish, PublisherKey, Role, Topic};
 use crate::limits::{MAX_EXPIRED_PER_COMMAND, MAX_IDS, MAX_PUBLISHERS};
 
 #[derive(Serialize, Deserialize)]
 struct Publisher {
+    owner: Option<Owner>,
     holder: Holder,
     next_counter: u64,
     last_hash: Option<EventHash>,
@@ -58,6 +59,7 @@ impl Publisher {
         info.counter = self.next_counter - 1;
         info.last_seq = self.last_seq;
         info.last_active = self.last_active;
+        info.owner = self.owner.as_ref().map(|(_, name)| name.clone());
         info
     }
 }
@@ -120,6 +122,10 @@ impl Publishers {
         self.rows.get_mut(key).map(|row| &mut row.holder)
     }
 
+    pub fn owner_mut(&mut self, key: &PublisherKey) -> Result<&mut Option<Owner>, Failure> {
+        self.rows.get_mut(key).map(|row| &mut row.owner).ok_or_else(|| forgotten(key))
+    }
+
     fn held(&self, key: &PublisherKey, epoch: u64) -> Result<&Publisher, Failure> {
         let row = self.rows.get(key).ok_or_else(|| forgotten(key))?;
         if row.holder.epoch != epoch {
@@ -167,6 +173,7 @@ impl Topic {
                 .because(format!("a topic has at most {MAX_PUBLISHERS} publishers; remove unused ones")));
         }
         let row = Publisher {
+            owner: None,
             holder: Holder::new(claim, 0),
             next_counter: 1,
             last_hash: None,
@@ -255,6 +262,10 @@ impl Topic {
     pub fn publisher(&self, name: &Name) -> Result<PublisherInfo, Failure> {
         let key = PublisherKey::Named(name.clone());
         self.publishers.rows.get(&key).map(|row| row.info(name)).ok_or_else(|| forgotten(&key))
+    }
+
+    pub fn publisher_owner(&self, name: &Name) -> Option<&Owner> {
+        self.publishers.rows.get(&PublisherKey::Named(name.clone()))?.owner.as_ref()
     }
 
     /// The named publishers after `after`, by name.

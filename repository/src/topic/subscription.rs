@@ -15,11 +15,12 @@ use uuid::Uuid;
 
 use super::holder::Holder;
 use super::trail::{Setback, Setbacks};
-use super::{Fence, Report, Verdict};
+use super::{Fence, Owner, Report, Verdict};
 use crate::ranges::{clip, count, pieces};
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Subscription {
+    pub(super) owner: Option<Owner>,
     pub(super) settings: SubscriptionSettings,
     pub(super) on_signed_topic: bool,
     pub(super) revision: u64,
@@ -57,6 +58,7 @@ impl Subscription {
     /// A row whose first owed number is `start`, which is at least 1.
     pub(super) fn new(settings: SubscriptionSettings, start: u64, revision: u64) -> Self {
         Self {
+            owner: None,
             settings,
             on_signed_topic: false,
             revision,
@@ -68,6 +70,10 @@ impl Subscription {
             dead: RangeMap::new(),
             kept: BTreeSet::new(),
         }
+    }
+
+    pub fn owner(&self) -> Option<&Owner> {
+        self.owner.as_ref()
     }
 
     pub fn settings(&self) -> &SubscriptionSettings {
@@ -122,6 +128,7 @@ impl Subscription {
         info.name = name.clone();
         info.settings = self.settings.clone();
         info.signed_acks = self.signs();
+        info.owner = self.owner.as_ref().map(|(_, name)| name.clone());
         info.floor = self.floor();
         info.last_acked = self.last_acked;
         info.outstanding = self.owed(&(0..last_seq + 1)).map(|seqs| count(&seqs)).sum();

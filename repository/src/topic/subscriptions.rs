@@ -112,6 +112,7 @@ impl Topic {
         let from = start?;
         let mut fresh = Subscription::new(row.settings.clone(), from, self.serial.next());
         (fresh.holder, fresh.on_signed_topic) = (row.holder, row.on_signed_topic);
+        fresh.owner = row.owner.take();
         self.kept.release_all(&std::mem::replace(&mut **row, fresh));
         self.record(actor, Fact::SubscriptionSought { subscription: name.clone(), from });
         self.subscriptions_version += 1;

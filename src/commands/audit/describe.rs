@@ -100,6 +100,11 @@ fn fact(fact: &Fact) -> String {
         Fact::Revoked { from, rights, subjects } => {
             format!("{from} lost the right to {}{}", rights.join(", "), under(subjects))
         }
+        Fact::Assigned { publisher, subscription, to } => {
+            let (kind, name) =
+                if publisher.is_some() { ("publisher", publisher) } else { ("subscription", subscription) };
+            format!("{kind} {} was handed to {to}", name.as_ref().map_or("?", |name| name.as_str()))
+        }
         Fact::Keys { holder, keys } => format!("user {holder} now has {}", counted(keys.len() as u64, "key")),
         Fact::Voters { voters } => format!("{} were proposed as the voters", names(voters)),
         Fact::Endorsement { .. } => "the previous voters signed for the change".into(),

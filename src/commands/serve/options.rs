@@ -73,6 +73,9 @@ struct Options {
     #[arg(long, env = "RESTANTE_REPLAY_ONLY", value_name = "BOOL", value_parser = BoolishValueParser::new())]
     #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     replay_only: Option<bool>,
+    /// Hold only the topics of this user
+    #[arg(long, env = "RESTANTE_OWNER", value_name = "USER")]
+    owner: Option<Name>,
     /// What it sends to all joining members together [default: 64MiB/s]
     #[arg(long, env = "RESTANTE_CATCH_UP_RATE", value_name = "RATE", value_parser = byte_rate)]
     #[serde(deserialize_with = "file_byte_rate")]
@@ -138,6 +141,7 @@ impl Options {
         set(&mut config.secure, self.secure);
         set(&mut config.zone, self.zone.map(Some));
         set(&mut config.replay_only, self.replay_only);
+        set(&mut config.owner, self.owner.map(Some));
         set(&mut config.catch_up_rate, self.catch_up_rate);
         set(&mut config.segment_bytes, self.segment_size);
     }

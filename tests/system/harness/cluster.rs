@@ -58,10 +58,15 @@ impl Cluster {
     /// `size` repositories in a secured cluster, set up as the manual says. Commands run as the user
     /// `admin`, with the default key and the saved context; `--key` makes them somebody else's.
     pub fn secured(size: usize) -> Self {
+        Self::secured_with(&vec![""; size])
+    }
+
+    /// The same, with a repository for each string of `serve` flags.
+    pub fn secured_with(flags: &[&str]) -> Self {
         let mut cluster = Self::empty();
         let token = cluster.token("--new");
-        for name in ('a'..).take(size) {
-            cluster.declare(&name.to_string(), &format!("--secure --join-token {token}"));
+        for (name, flags) in ('a'..).zip(flags) {
+            cluster.declare(&name.to_string(), &format!("--secure --join-token {token} {flags}"));
         }
         cluster.names().iter().for_each(|name| cluster.restart(name));
         cluster.cli_at("a", &format!("cluster init --join-token {token}")).ok();

@@ -12,6 +12,7 @@ mod user;
 use std::collections::BTreeMap;
 use std::ops::Bound;
 
+use restante_protocol::access::Credential;
 use restante_protocol::{Code, Failure, Name, PublicKey, Timestamp, TokenHash, UserSetting};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
@@ -52,19 +53,6 @@ pub(crate) enum UserChange {
     },
 }
 
-impl UserChange {
-    /// The existing user that it is about.
-    pub fn user(&self) -> Option<UserId> {
-        match self {
-            Self::Add { .. } => None,
-            Self::Edit { user, .. }
-            | Self::Remove { user }
-            | Self::Accept { user, .. }
-            | Self::Rotate { user, .. } => Some(*user),
-        }
-    }
-}
-
 #[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(from = "Saved")]
 pub(crate) struct Users {
@@ -97,6 +85,42 @@ impl Users {
     pub fn named(&self, name: &Name) -> Result<(UserId, &User), Failure> {
         self.row(self.names.get(name)).ok_or_else(|| {
             Code::NotFound.because(format!("no user is named {name}; `restante user ls` lists them"))
+        })
+    }
+
+    /// The failure of anything about users in a cluster that has none.
+    pub fn absent() -> Failure {
+        Code::Refused.because(
+            "this cluster is open, so it has no users and no grants; `restante cluster secure` changes that",
+        )
+    }
+
+    /// The user whose `credential` is, now.
+    pub fn holding(&self, credential: &Credential) -> Result<(UserId, &User), Failure> {
+        let found = match credential {
+            Credential::Key(key) => self.with_key(key),
+            Credential::Token(hash) => self.with_secret(hash).filter(|(_, user)| user.tokens.contains(hash)),
+            Credential::Password { user, salt } => self
+                .named(user)
+                .ok()
+                .filter(|(_, user)| user.password.as_ref().is_some_and(|it| it.salt() == *salt)),
+        };
+        found.ok_or_else(|| {
+            let why = match credential {
+                Credential::Key(key) if self.ever_with_key(key).is_some() => {
+                    format!("the key {key} was replaced; use the new one")
+                }
+                Credential::Key(key) => {
+                    format!("the key {key} is no user's; ask an admin for `restante user invite`")
+                }
+                Credential::Token(_) => {
+                    "the token is unknown or revoked; ask an admin for `restante user token`".into()
+                }
+                Credential::Password { user, .. } => {
+                    format!("user {user} was removed, or has another password")
+                }
+            };
+            Code::Denied.because(format!("permission denied: {why}"))
         })
     }
 
@@ -139,7 +163,7 @@ impl Users {
             UserChange::Edit { user, settings, now } => self.edit(user, |user| user.with(&settings, now)),
             UserChange::Remove { user } => self.check_admins(user, None).map(|()| self.remove(user)),
             UserChange::Accept { user, secret, key, now } => {
-                self.edit(user, |user| accept(user, secret, key, now))
+                self.edit(user, |user| user.accept(secret, key, now))
             }
             UserChange::Rotate { user, old, new } => self.edit(user, |mut user| {
                 if user.key != Some(old) && user.key != Some(new) {
@@ -231,18 +255,4 @@ impl Users {
             self.secrets.remove(secret);
         }
     }
-}
-
-fn accept(mut user: User, secret: TokenHash, key: PublicKey, now: Timestamp) -> Result<User, Failure> {
-    let why = match user.invite.as_mut().filter(|invite| invite.secret == secret) {
-        None => "was withdrawn",
-        Some(invite) if invite.used_by == Some(key) && user.key == Some(key) => return Ok(user),
-        Some(invite) if invite.used_by.is_some() => "has been used",
-        Some(invite) if invite.expires < now => "has expired",
-        Some(invite) => {
-            invite.used_by = Some(key);
-            return user.set_key(Some(key)).map(|()| user);
-        }
-    };
-    Err(Code::Denied.because(format!("the invitation {why}; ask an admin for another")))
 }

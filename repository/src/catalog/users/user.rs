@@ -94,6 +94,21 @@ impl User {
         Ok(())
     }
 
+    /// The row once `key` has taken up its invitation.
+    pub fn accept(mut self, secret: TokenHash, key: PublicKey, now: Timestamp) -> Result<Self, Failure> {
+        let why = match self.invite.as_mut().filter(|invite| invite.secret == secret) {
+            None => "was withdrawn",
+            Some(invite) if invite.used_by == Some(key) && self.key == Some(key) => return Ok(self),
+            Some(invite) if invite.used_by.is_some() => "has been used",
+            Some(invite) if invite.expires < now => "has expired",
+            Some(invite) => {
+                invite.used_by = Some(key);
+                return self.set_key(Some(key)).map(|()| self);
+            }
+        };
+        Err(Code::Denied.because(format!("the invitation {why}; ask an admin for another")))
+    }
+
     pub(super) fn all_keys(&self) -> impl Iterator<Item = &PublicKey> {
         self.key.iter().chain(&self.retired_keys)
     }

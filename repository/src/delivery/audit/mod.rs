@@ -5,17 +5,28 @@ mod records;
 
 pub(super) use self::prove::storing;
 
+use restante_protocol::trail::Record;
 use restante_protocol::trail::call::{Head, TrailCall, TrailReply};
 use restante_protocol::trail::merkle::consistency_path;
 use restante_protocol::wire::Response;
 use restante_protocol::{Code, Failure};
 
-use super::Ending;
 use super::channel::Responses;
+use super::{Ending, Permit};
 use crate::bundle::{Certified, Member};
 use crate::limits::DELIVERY_BYTES;
+use crate::topic::Actor;
 
-pub(super) async fn answer(member: &Member, call: &TrailCall, responses: &Responses) -> Ending {
+pub(super) async fn answer(
+    member: &Member,
+    actor: &Actor,
+    permit: &Permit,
+    call: &TrailCall,
+    responses: &Responses,
+) -> Ending {
+    if let (Some(_), TrailCall::Prove { seq, .. }) = (permit.sees_only, call) {
+        check_stored_by(member, actor, *seq).await?;
+    }
     // A reply may be large, so it is made only when the connection has room for it.
     let slot = responses.reserve(DELIVERY_BYTES).await?;
     slot.send(Response::Trail(Box::new(reply(member, call.clone()).await?)), DELIVERY_BYTES);
@@ -61,6 +72,18 @@ async fn reply(member: &Member, call: TrailCall) -> Result<TrailReply, Failure> 
             TrailReply::Proof(prove::proof(member, seq, subscription, disclose).await?)
         }
     })
+}
+
+/// A record's hashes tell something of its events, so one who may not audit gets only its own.
+async fn check_stored_by(member: &Member, actor: &Actor, seq: u64) -> Result<(), Failure> {
+    let (index, ..) = prove::storing(member, seq).await?;
+    let record = Record::parse(&member.read_trail(move |files| files.line(index)).await?)?;
+    if record.user.as_ref() != actor.user.as_ref().map(|(_, name)| name) {
+        return Err(Code::Denied.because(format!(
+            "permission denied: another user published event {seq}, so its receipt needs the right audit"
+        )));
+    }
+    Ok(())
 }
 
 /// The trail of a removed topic can be read without a quorum, once it is sealed.

@@ -69,7 +69,9 @@ pub(super) async fn run(
     let holding = open.resume.as_ref().filter(|resume| resume.revision == fence.revision);
     let holding = holding.map_or(&[][..], |resume| &resume.holding);
     check_seqs(holding, subscribed.last_seq)?;
-    let mut seat = Seat::take(desk, subscribed.to, &merged(holding))?;
+    // What a client claims to hold is sent again when it is overdue, so it must pass the filter.
+    let holding = super::calls::selected(delivery, member, &settings.subjects, merged(holding)).await?;
+    let mut seat = Seat::take(desk, subscribed.to, &holding)?;
     let finder = Finder::new(delivery, member, &settings.subjects, subscribed.to);
     channel.responses.send(Response::Subscribed(Box::new(subscribed))).await?;
 

@@ -9,12 +9,12 @@ const END: Response = Response::End { round: 0, after: 0 };
 
 fn read(from: Position, to: Option<Position>, subjects: &[&str]) -> Read {
     let subjects = subjects.iter().map(|filter| filter.parse().unwrap()).collect();
-    Read { topic: topic(), from, to, subjects, stale: false, resumed: false, provenance: false }
+    Read { topic: topic(), from, to, subjects, stale: false, resumed: false, provenance: false, ticket: None }
 }
 
 async fn open(server: &Server, read: Read, credit: u32) -> (Client, (u64, Option<u64>)) {
     let mut client = server.open(Request::Read(Box::new(read))).await;
-    let Response::Reading { from, to } = client.next().await else { panic!("the read did not open") };
+    let Response::Reading { from, to, .. } = client.next().await else { panic!("the read did not open") };
     client.grant(credit).await;
     (client, (from, to))
 }

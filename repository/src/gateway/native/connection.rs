@@ -8,6 +8,7 @@ use std::panic::AssertUnwindSafe;
 use std::pin::pin;
 
 use futures_util::FutureExt;
+use restante_protocol::access::{Credential, SignIn};
 use restante_protocol::limits::{CONNECTION_IDLE, MAX_CHANNELS, PING_INTERVAL};
 use restante_protocol::wire::{self, Hello, Request, Response};
 use restante_protocol::{Code, Failure};
@@ -108,6 +109,9 @@ impl Connection<'_> {
             _ => return Err(violation("the first frame must be Hello, on channel 0")),
         };
         self.check_token(proof)?;
+        let hello = std::mem::take(&mut self.hello);
+        self.hello = self.server.backend.sign_in(self.caller, hello).await.map_err(End::Bad)?;
+        self.review()?;
         let _ = self.responses.send(Response::Welcome(self.server.backend.welcome())).await;
         loop {
             let frame = self.next(frames).await?;
@@ -129,10 +133,16 @@ impl Connection<'_> {
         Ok(frame)
     }
 
-    /// Begins or ends probation, as the caller's key stops or starts being a user's.
+    /// Begins or ends probation, as the caller's credential stops or starts being a user's.
     fn review(&mut self) -> Result<(), End> {
-        let is_user = |key: &_| self.server.backend.has_user_with(key);
-        if !matches!(self.caller, Caller::Client(key) if !key.as_ref().is_some_and(is_user)) {
+        let is_trusted = match (self.caller, &self.hello.sign_in) {
+            (Caller::Client(_), Some(SignIn::Relayed(credential))) => self.server.backend.knows(credential),
+            (Caller::Client(key), _) => {
+                key.is_some_and(|key| self.server.backend.knows(&Credential::Key(key)))
+            }
+            (Caller::Open | Caller::Founder(_) | Caller::Repository(_), _) => true,
+        };
+        if is_trusted {
             self.probation = None;
         } else if self.probation.is_none() {
             self.probation = Some(Probation::begin(&self.server.strangers).map_err(End::Bad)?);

@@ -3,9 +3,10 @@
 use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
+use restante_protocol::access::Credential;
 use restante_protocol::frame::{self, GREETING_BYTES, Kind};
 use restante_protocol::wire::{Hello, Request, Response, Welcome};
-use restante_protocol::{Code, Failure, PublicKey};
+use restante_protocol::{Code, Failure};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::{sleep, timeout};
@@ -24,7 +25,10 @@ use crate::trust::{Caller, Proof, Trust};
 /// What lies behind the native protocol.
 pub(in crate::gateway) trait Backend: Send + Sync {
     fn welcome(&self) -> Welcome;
-    fn has_user_with(&self, key: &PublicKey) -> bool;
+    /// Whether `credential` is a user's, as far as this repository has heard.
+    fn knows(&self, credential: &Credential) -> bool;
+    /// Lets a client in or not. The `Hello` that it gives is the one to serve its channels with.
+    fn sign_in(&self, caller: Caller, hello: Hello) -> BoxFuture<'_, Result<Hello, Failure>>;
     /// Runs the channel that `request` opens, to its final response.
     fn serve<'a>(
         &'a self,

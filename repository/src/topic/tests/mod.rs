@@ -2,6 +2,7 @@
 //!
 //! `UPDATE_GOLDENFILES=1 cargo test` rewrites the transcripts in `scripts/`. Review the diff.
 
+mod access;
 mod histories;
 mod runner;
 

@@ -9,11 +9,12 @@ use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
+use restante_protocol::access::Credential;
 use restante_protocol::call::{ClusterCall, Reply};
 use restante_protocol::frame::{self, GREETING_BYTES, Kind};
 use restante_protocol::limits::{CONNECTION_IDLE, MAX_CHANNELS, MAX_FRAME_BYTES, MAX_PAYLOAD_BYTES};
 use restante_protocol::wire::{Hello, Publish, Request, Response, Welcome};
-use restante_protocol::{Code, Event, Failure, Name, PublicKey};
+use restante_protocol::{Code, Event, Failure, Name};
 use tokio::io::{AsyncReadExt, AsyncWriteExt, ReadHalf, WriteHalf};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 use tokio::task::JoinHandle;
@@ -104,8 +105,12 @@ impl Backend for Echo {
         Welcome { cluster: self.cluster, repository: Name::default(), repositories: Vec::new() }
     }
 
-    fn has_user_with(&self, key: &PublicKey) -> bool {
-        *key == crate::trust::tests::key(1).public()
+    fn knows(&self, credential: &Credential) -> bool {
+        *credential == Credential::Key(crate::trust::tests::key(1).public())
+    }
+
+    fn sign_in(&self, _: Caller, hello: Hello) -> BoxFuture<'_, Result<Hello, restante_protocol::Failure>> {
+        Box::pin(async { Ok(hello) })
     }
 
     fn serve<'a>(
