@@ -195,6 +195,27 @@ fn a_repository_with_a_retired_key_gets_no_link() {
 }
 
 #[test]
+fn a_trail_verifies_across_rotations() {
+    let cluster = with_orders(3);
+    cluster.write("old.txt", cluster.cli("cluster keys").ok().stdout);
+    cluster.write("checkpoint", cluster.cli("audit checkpoint orders").ok().stdout);
+    cluster.cli("audit export orders before").ok();
+    cluster.names().iter().for_each(|name| drop(cluster.cli(&format!("cluster rotate {name}")).ok()));
+    cluster.cli("pub orders").stdin(numbered(101..=200)).ok();
+    cluster.write("new.txt", cluster.cli("cluster keys").ok().stdout);
+    cluster.cli("audit verify before --keys new.txt").ok();
+
+    // The topic takes up the new keys in its own time, and every export on the way verifies.
+    let mut round = 0;
+    wait_until("the new keys to sign", || {
+        round += 1;
+        cluster.cli(&format!("audit export orders after{round}")).ok();
+        cluster.cli(&format!("audit verify after{round} --keys new.txt --since checkpoint")).ok();
+        cluster.cli(&format!("audit verify after{round} --keys old.txt")).run().code == Some(3)
+    });
+}
+
+#[test]
 fn a_context_follows_a_new_pin() {
     let mut cluster = with_orders(2);
     let (old, token) = (cluster.pin(), cluster.token(""));
