@@ -1,8 +1,9 @@
-//! Failover, many topics, many subscriptions, pacing and restarts, on real processes.
+//! Failover, many topics, many subscriptions, pacing, audits and restarts, on real processes.
 //!
 //! `cargo bench --bench scale` runs every case, and `cargo bench --bench scale -- NAME...` some.
 //! It needs Linux, and about 35 GB free in the temporary directory for `restart`.
 
+mod audit;
 mod failover;
 #[allow(dead_code, unused_imports)]
 #[path = "../../tests/system/harness/mod.rs"]
@@ -24,13 +25,15 @@ use self::harness::Cluster;
 
 type Case = fn() -> LocalBoxFuture<'static, ()>;
 
-const CASES: [(&str, Case); 7] = [
+const CASES: [(&str, Case); 9] = [
     ("failover", || failover::run().boxed_local()),
     ("topics", || topics::run().boxed_local()),
     ("subscriptions", || subscriptions::run().boxed_local()),
     ("device", || reading::device().boxed_local()),
     ("pacing", || reading::pacing().boxed_local()),
     ("signed", || signed::run().boxed_local()),
+    ("verify", || audit::verify().boxed_local()),
+    ("proof", || audit::proof().boxed_local()),
     ("restart", || restart::run().boxed_local()),
 ];
 

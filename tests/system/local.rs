@@ -24,7 +24,11 @@ fn the_demo_tells_its_story_and_leaves_nothing_behind() {
     let story = demo.ok().stdout;
     let events: Vec<_> = story.lines().filter_map(|line| line.trim().strip_prefix("event ")).collect();
     assert_eq!(events, (1..=9).map(|seq| format!("{seq}: order {seq}")).collect::<Vec<_>>());
-    assert!(story.contains("kill -9"), "{story}");
+    for words in
+        ["kill -9", "The trail is verified", "billing signed for 9 events", "verification failed: record"]
+    {
+        assert!(story.contains(words), "{story}");
+    }
     assert_eq!(leftovers(&sandbox), 0);
 }
 

@@ -2,6 +2,7 @@
 
 mod access;
 mod administration;
+mod audit;
 mod exec;
 mod harness;
 mod local;

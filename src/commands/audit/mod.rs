@@ -13,6 +13,9 @@ mod verify;
 
 use restante_protocol::Name;
 
+pub use self::export::write as write_export;
+pub use self::inputs::Folder;
+pub use self::verify::sentences;
 use crate::error::Result;
 use crate::global::Global;
 use crate::output::{Cell, Row, print_details, write};

@@ -1,5 +1,6 @@
 //! `restante demo`: the main promise, shown on three real processes and checked.
 
+mod audit;
 mod child;
 
 use std::ops::RangeInclusive;
@@ -7,14 +8,14 @@ use std::path::Path;
 use std::time::Instant;
 
 use futures_util::StreamExt;
-use restante_client::{Client, Delivery, Topic};
-use restante_protocol::Position;
+use restante_client::{Client, ConnectOptions, Delivery, Topic};
+use restante_protocol::{Position, SecretKey, TopicSetting};
 
 use self::child::Child;
 use super::subscribe::Source;
-use crate::contexts::Context;
 use crate::error::{Cannot, Exit, Result};
 use crate::global::Global;
+use crate::keys::random_secret;
 use crate::output::print;
 use crate::signals::Stop;
 
@@ -24,7 +25,7 @@ const SUBSCRIPTION: &str = "billing";
 pub async fn run(global: &Global) -> Result {
     let stop = Stop::on_signals()?;
     let folder = tempfile::TempDir::with_prefix("restante-demo-").cannot("make a temporary directory")?;
-    let mut demo = Demo { global, children: Vec::new() };
+    let mut demo = Demo { global, key: SecretKey::from_seed(&random_secret()?), children: Vec::new() };
     let told = stop.unless(demo.tell(folder.path())).await;
     for child in &mut demo.children {
         child.kill().await?;
@@ -37,6 +38,8 @@ pub async fn run(global: &Global) -> Result {
 
 struct Demo<'a> {
     global: &'a Global,
+    /// The subscriber's.
+    key: SecretKey,
     children: Vec<Child>,
 }
 
@@ -88,7 +91,8 @@ impl Demo<'_> {
             "\n6. {SUBSCRIPTION} comes back through {through}, and gets exactly what it missed."
         ))?;
         self.subscribe(survivor, 4..=9).await?;
-        self.compare_survivors(victim).await
+        self.compare_survivors(victim).await?;
+        self.audit(survivor, &folder.join("export")).await
     }
 
     async fn found(&mut self, folder: &Path) -> Result<Topic> {
@@ -101,12 +105,17 @@ impl Demo<'_> {
             self.say(line)?;
         }
         let client = self.connect(0, false).await?;
-        client.add_topic(TOPIC).on(self.children.iter().map(|child| child.name.clone())).await?;
+        client
+            .add_topic(TOPIC)
+            .settings([TopicSetting::SignedAcks(true)])
+            .on(self.children.iter().map(|child| child.name.clone()))
+            .await?;
         Ok(client.topic(TOPIC).await?)
     }
 
     async fn connect(&self, child: usize, pinned: bool) -> Result<Client> {
-        let (options, child) = (self.global.options_for(&Context::default())?, &self.children[child]);
+        let (options, child) =
+            (ConnectOptions::new().timeout(self.global.timeout).key(self.key.clone()), &self.children[child]);
         let options = if pinned { options.via(child.name.as_str()) } else { options };
         Ok(options.connect(&child.address).await?)
     }
