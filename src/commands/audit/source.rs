@@ -3,7 +3,7 @@
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
 
-use restante_client::{Client, Delivery, Event, Position, Trail};
+use restante_client::{Client, Delivery, ErrorKind, Event, Position, Trail};
 use restante_protocol::Name;
 use restante_protocol::trail::export::{self, Entry, EventFile, Records};
 use restante_protocol::trail::{EventHashes, Fact, Origin};
@@ -60,7 +60,7 @@ impl Live {
         mut each: impl AsyncFnMut(u64, &Event) -> Result,
     ) -> Result {
         let topic = match self.client.topic(self.topic.as_str()).await {
-            Err(error) if error.kind() == restante_client::ErrorKind::NotFound => return Ok(()),
+            Err(error) if error.kind() == ErrorKind::NoSuchTopic => return Ok(()),
             topic => topic?,
         };
         let mut replay =

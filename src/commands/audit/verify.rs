@@ -140,8 +140,8 @@ fn history(found: &Verified, policy: &Policy) -> impl Iterator<Item = String> {
         }),
         (changes > 0).then(|| {
             format!(
-                "The voters changed {}, signed each time by the majority before.",
-                counted(changes, "time")
+                "It holds {} of voters, each signed by the majority before it.",
+                counted(changes, "change")
             )
         }),
         policy
@@ -174,7 +174,7 @@ fn acknowledged(
         }),
         Some(match acks.signed.max(acks.unsigned) {
             0 => format!("{name} has acknowledged nothing."),
-            _ => format!("The last ACK of {name} is from {}.", show_time(acks.last)),
+            _ => format!("The newest ACK of {name} that was checked is from {}.", show_time(acks.last)),
         }),
     ];
     lines.into_iter().flatten()

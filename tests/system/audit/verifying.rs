@@ -119,6 +119,16 @@ fn a_bundle_of_one_among_several_keys_needs_threshold_1() {
 }
 
 #[test]
+fn a_removed_topic_still_has_a_trail_but_no_events() {
+    let cluster = story(1, "");
+    cluster.cli("topic rm orders --force").ok();
+    assert_eq!(cluster.cli("audit export orders export --events").object()["events"], 0);
+    let found = cluster.cli("audit verify export --keys keys.txt").object();
+    assert_eq!(pick(&found, "removed stored"), json!([true, [[1, 6]]]));
+    cluster.cli("audit find orders --payload payload").fails(1, "only while its event is kept");
+}
+
+#[test]
 fn bad_input_is_named() {
     let sandbox = Sandbox::new();
     sandbox.write("keys.txt", "a+99856930+AbSFMnsICETP7SYsMM5ZIksSFOHP+7czFtANOURLqZ0N # a comment\n");

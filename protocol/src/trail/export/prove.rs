@@ -24,7 +24,7 @@ pub fn prove(
         return Ok(Err(format!("the export has no record that stores event {seq}")));
     }
     if let (Some(name), None) = (subscription, &ack) {
-        return Ok(Err(format!("the export has no ACK of event {seq} by {name}")));
+        return Ok(Err(format!("the export has no ACK of event {seq} by {name} that can be proved")));
     }
     let (note, pieces) = (records.checkpoint(), Vec::from_iter([voters, stored, ack].into_iter().flatten()));
     let mut subtrees = BTreeMap::new();
