@@ -184,9 +184,10 @@ impl Session {
         self.wake.driver |= !std::mem::replace(&mut self.is_settle_due, true);
     }
 
-    /// Whether what was handed out under `revision` can still be settled.
+    /// Whether what was handed out under `revision` can still be settled. After a failure that is
+    /// noted although it is never sent, so that a flush does not take it for stored.
     pub fn accepts(&self, revision: u64) -> bool {
-        revision == self.revision && !self.is_closed
+        revision == self.revision && (!self.is_closed || self.failure.is_some())
     }
 
     pub fn ack(&mut self, seqs: Range<u64>, findings: Option<&Findings>) {
