@@ -2,8 +2,12 @@
 //!
 //! ```text
 //! greeting = "RSTN"  kind:u8  oldest_version:u16le  newest_version:u16le
-//! frame    = length:u32le  crc32(body):u32le  body
+//! frame    = length:u32le  crc32(body):u32le  number:u16le  check:u16le  body
 //! ```
+//!
+//! `check` is the low half of a CRC-32 of the ten bytes before it. Without it, a garbled length
+//! would leave the reader waiting for a body while the connection looks alive. `number` is 0, or
+//! comes from a [`Numbering`].
 //!
 //! The caller greets first, and the repository answers with its own greeting. Both then speak the
 //! newest version that they share, or hang up.
@@ -19,7 +23,9 @@ const MAGIC: [u8; 4] = *b"RSTN";
 const OLDEST_VERSION: u16 = 1;
 const NEWEST_VERSION: u16 = 1;
 pub const GREETING_BYTES: usize = 9;
-pub const HEADER_BYTES: usize = 8;
+pub const HEADER_BYTES: usize = 12;
+const NUMBER_AT: usize = 8;
+const CHECK_AT: usize = 10;
 
 /// Who is calling.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -65,16 +71,55 @@ pub fn encode<T: Serialize>(message: &T, out: &mut Vec<u8>) -> Result<(), Failur
         return Err(oversized(length));
     }
     header[..4].copy_from_slice(&(length as u32).to_le_bytes());
-    header[4..].copy_from_slice(&crc32fast::hash(body).to_le_bytes());
+    header[4..NUMBER_AT].copy_from_slice(&crc32fast::hash(body).to_le_bytes());
+    seal(header, 0);
     Ok(())
+}
+
+fn seal(header: &mut [u8], number: u16) {
+    header[NUMBER_AT..CHECK_AT].copy_from_slice(&number.to_le_bytes());
+    let check = check_of(header);
+    header[CHECK_AT..HEADER_BYTES].copy_from_slice(&check.to_le_bytes());
+}
+
+fn check_of(header: &[u8]) -> u16 {
+    crc32fast::hash(&header[..CHECK_AT]) as u16
+}
+
+/// Counts the frames of one direction of a connection, at its writing or at its reading end.
+///
+/// Answers are matched to requests by their order, so a frame that the way repeats or drops whole
+/// must end the connection.
+#[derive(Debug, Default)]
+pub struct Numbering(u16);
+
+impl Numbering {
+    fn advance(&mut self) -> u16 {
+        self.0 = self.0.checked_add(1).unwrap_or(1);
+        self.0
+    }
+
+    /// Numbers whole frames from [`encode`], just before they are written.
+    pub fn stamp(&mut self, mut frames: &mut [u8]) {
+        while let Some(length) = frames.first_chunk().copied().map(u32::from_le_bytes) {
+            seal(frames, self.advance());
+            frames = &mut frames[HEADER_BYTES + length as usize..];
+        }
+    }
+
+    /// As [`decode`], but a frame that has a number must have the next one.
+    pub fn decode<T: DeserializeOwned>(&mut self, buffer: &mut BytesMut) -> Result<Option<T>, Failure> {
+        let Some((number, body)) = take_body(buffer)? else { return Ok(None) };
+        if number != 0 && number != self.advance() {
+            return Err(garbled("it is repeated, or the one before it is missing"));
+        }
+        codec::decode(&body).map(Some).map_err(garbled)
+    }
 }
 
 /// Takes the first whole frame off `buffer`. If there is none yet, it makes room for reading one.
 pub fn decode<T: DeserializeOwned>(buffer: &mut BytesMut) -> Result<Option<T>, Failure> {
-    let Some(body) = take_body(buffer)? else { return Ok(None) };
-    codec::decode(&body)
-        .map(Some)
-        .map_err(|error| Code::Protocol.because(format!("a frame is garbled: {error}")))
+    take_body(buffer)?.map(|(_, body)| codec::decode(&body).map_err(garbled)).transpose()
 }
 
 /// The size that the first frame of `buffer` claims, with its header.
@@ -82,15 +127,21 @@ pub fn next_length(buffer: &[u8]) -> Option<usize> {
     Some(HEADER_BYTES.saturating_add(u32::from_le_bytes(*buffer.first_chunk()?) as usize))
 }
 
-fn take_body(buffer: &mut BytesMut) -> Result<Option<Bytes>, Failure> {
+/// With its number.
+fn take_body(buffer: &mut BytesMut) -> Result<Option<(u16, Bytes)>, Failure> {
     const LEAST_READ_BYTES: usize = 4096;
-    let Some(mut header) = buffer.get(..HEADER_BYTES) else {
+    let length = buffer.first_chunk().map_or(0, |length| u32::from_le_bytes(*length) as usize);
+    if length > MAX_FRAME_BYTES {
+        return Err(oversized(length));
+    }
+    let Some(header) = buffer.get(..HEADER_BYTES) else {
         buffer.reserve(LEAST_READ_BYTES);
         return Ok(None);
     };
-    let (length, checksum) = (header.get_u32_le() as usize, header.get_u32_le());
-    if length > MAX_FRAME_BYTES {
-        return Err(oversized(length));
+    let mut fields = &header[4..];
+    let (checksum, number) = (fields.get_u32_le(), fields.get_u16_le());
+    if fields.get_u16_le() != check_of(header) {
+        return Err(garbled("its header's checksum does not match"));
     }
     if buffer.len() < HEADER_BYTES + length {
         buffer.reserve(HEADER_BYTES + length - buffer.len());
@@ -99,9 +150,13 @@ fn take_body(buffer: &mut BytesMut) -> Result<Option<Bytes>, Failure> {
     buffer.advance(HEADER_BYTES);
     let body = buffer.split_to(length).freeze();
     if crc32fast::hash(&body) != checksum {
-        return Err(Code::Protocol.because("a frame is garbled: its checksum does not match"));
+        return Err(garbled("its checksum does not match"));
     }
-    Ok(Some(body))
+    Ok(Some((number, body)))
+}
+
+fn garbled(why: impl std::fmt::Display) -> Failure {
+    Code::Protocol.because(format!("a frame is garbled: {why}"))
 }
 
 fn oversized(length: usize) -> Failure {

@@ -50,7 +50,7 @@ struct State {
 }
 
 impl Connection {
-    pub(super) fn start(Greeted { stream, buffer, welcome, round_trip }: Greeted) -> Arc<Self> {
+    pub(super) fn start(Greeted { stream, buffer, numbering, welcome, round_trip }: Greeted) -> Arc<Self> {
         let state = State {
             unwritten: Vec::new(),
             sent: 0,
@@ -71,7 +71,7 @@ impl Connection {
             let cause = tokio::select! {
                 biased;
                 cause = link.write(writer) => cause,
-                cause = link.read(reader, buffer) => cause,
+                cause = link.read(reader, buffer, numbering) => cause,
                 cause = link.ping() => cause,
             };
             link.end(cause);
@@ -157,7 +157,7 @@ impl Link {
     }
 
     async fn write(&self, mut socket: impl AsyncWrite + Unpin) -> String {
-        let mut bytes = Vec::new();
+        let (mut bytes, mut numbering) = (Vec::new(), frame::Numbering::default());
         loop {
             self.wake_writer.notified().await;
             let ended = {
@@ -166,6 +166,7 @@ impl Link {
                 state.liveness.moved(bytes.len());
                 state.ended.clone()
             };
+            numbering.stamp(&mut bytes);
             if let Err(error) = self.write_all(&mut socket, &bytes).await {
                 return error.to_string();
             }
@@ -201,9 +202,14 @@ impl Link {
         socket.flush().await
     }
 
-    async fn read(&self, mut socket: impl AsyncRead + Unpin, mut buffer: BytesMut) -> String {
+    async fn read(
+        &self,
+        mut socket: impl AsyncRead + Unpin,
+        mut buffer: BytesMut,
+        mut numbering: frame::Numbering,
+    ) -> String {
         loop {
-            match frame::decode::<(wire::Channel, Response)>(&mut buffer) {
+            match numbering.decode::<(wire::Channel, Response)>(&mut buffer) {
                 Ok(Some((0, Response::Failed(failure)))) | Err(failure) => return failure.message,
                 Ok(Some((channel, response))) => self.dispatch(channel, response),
                 Ok(None) => {

@@ -17,6 +17,7 @@ pub(super) struct Greeted {
     pub stream: BoxStream,
     /// What arrived behind the welcome.
     pub buffer: BytesMut,
+    pub numbering: frame::Numbering,
     pub welcome: Welcome,
     pub round_trip: Duration,
 }
@@ -44,9 +45,9 @@ async fn greet(mut stream: BoxStream, hello: Hello) -> Result<Greeted> {
     let mut bytes = Vec::new();
     frame::encode(&(0 as wire::Channel, Request::Hello(hello)), &mut bytes)?;
     write(&mut stream, &bytes).await?;
-    let mut buffer = BytesMut::new();
-    let welcome = read_welcome(&mut stream, &mut buffer).await?;
-    Ok(Greeted { stream, buffer, welcome, round_trip: greeted.elapsed().min(greeted - started) })
+    let (mut buffer, mut numbering) = (BytesMut::new(), frame::Numbering::default());
+    let welcome = read_welcome(&mut stream, &mut buffer, &mut numbering).await?;
+    Ok(Greeted { stream, buffer, numbering, welcome, round_trip: greeted.elapsed().min(greeted - started) })
 }
 
 async fn write(stream: &mut BoxStream, bytes: &[u8]) -> Result<()> {
@@ -54,9 +55,13 @@ async fn write(stream: &mut BoxStream, bytes: &[u8]) -> Result<()> {
     stream.flush().await.map_err(broken)
 }
 
-async fn read_welcome(stream: &mut BoxStream, buffer: &mut BytesMut) -> Result<Welcome> {
+async fn read_welcome(
+    stream: &mut BoxStream,
+    buffer: &mut BytesMut,
+    numbering: &mut frame::Numbering,
+) -> Result<Welcome> {
     loop {
-        match frame::decode::<(wire::Channel, Response)>(buffer).map_err(broken)? {
+        match numbering.decode::<(wire::Channel, Response)>(buffer).map_err(broken)? {
             Some((0, Response::Welcome(welcome))) => return Ok(welcome),
             Some((0, Response::Failed(failure))) => return Err(failure.into()),
             Some(_) => return Err(Error::unexpected()),

@@ -1,7 +1,7 @@
 use bytes::{Bytes, BytesMut};
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
-use restante_protocol::frame::{self, HEADER_BYTES, Kind};
+use restante_protocol::frame::{self, Kind, Numbering};
 use restante_protocol::limits::MAX_FRAME_BYTES;
 use restante_protocol::wire::{Item, Request, Response};
 use restante_protocol::{Code, codec};
@@ -22,7 +22,10 @@ fn decode(bytes: &[u8]) -> Result<Option<(u32, Request)>, Code> {
 fn the_greeting_and_a_frame_keep_their_bytes() {
     assert_eq!(frame::greeting(Kind::Client), *b"RSTN\x01\x01\x00\x01\x00");
     assert_eq!(frame::greeting(Kind::Peer), *b"RSTN\x02\x01\x00\x01\x00");
-    assert_eq!(framed(&(0u32, Request::Ping(7))), b"\x03\x00\x00\x00\xf0\x7d\x3e\x78\x00\x01\x07");
+    assert_eq!(
+        framed(&(0u32, Request::Ping(7))),
+        b"\x03\x00\x00\x00\xf0\x7d\x3e\x78\x00\x00\x68\x58\x00\x01\x07"
+    );
 }
 
 #[test]
@@ -70,10 +73,26 @@ fn no_flipped_bit_passes() {
         bad[bit / 8] ^= 1 << (bit % 8);
         match decode(&bad) {
             Err(Code::Protocol) => {}
-            Ok(None) | Err(Code::OverLimit) if bit / 8 < HEADER_BYTES / 2 => {}
+            Err(Code::OverLimit) if bit < 32 => {}
             other => panic!("bit {bit}: {other:?}"),
         }
     }
+}
+
+#[test]
+fn a_repeated_or_missing_frame_is_noticed() {
+    let mut frames = framed(&7u8).repeat(70_000);
+    Numbering::default().stamp(&mut frames);
+    let read = |bytes: &[u8]| {
+        let (mut numbering, mut buffer) = (Numbering::default(), BytesMut::from(bytes));
+        let messages = std::iter::from_fn(|| numbering.decode::<u8>(&mut buffer).transpose());
+        messages.take_while(Result::is_ok).count()
+    };
+    let size = framed(&7u8).len();
+    assert_eq!(read(&frames), 70_000, "the numbers go round");
+    assert_eq!(read(&[&frames[..2 * size], &frames[size..]].concat()), 2);
+    assert_eq!(read(&[&frames[..2 * size], &frames[3 * size..]].concat()), 2);
+    assert_eq!(read(&[&framed(&7u8), &frames[..size]].concat()), 2, "a frame needs no number");
 }
 
 #[test]

@@ -177,9 +177,9 @@ impl Link {
         mut buffer: BytesMut,
         peers: &Peers,
     ) -> io::Result<()> {
-        let mut assembler = Assembler::default();
+        let (mut assembler, mut numbering) = (Assembler::default(), frame::Numbering::default());
         loop {
-            while let Some(packet) = frame::decode(&mut buffer).map_err(io::Error::other)? {
+            while let Some(packet) = numbering.decode(&mut buffer).map_err(io::Error::other)? {
                 self.receive(packet, &mut assembler, peers)?;
             }
             if buffer.capacity() - buffer.len() < LINK_READ_BYTES / 8 {
@@ -238,9 +238,10 @@ impl Link {
 }
 
 async fn write(mut writer: impl AsyncWrite + Unpin, mut queues: Queues) -> io::Result<()> {
-    let mut out = Vec::new();
+    let (mut out, mut numbering) = (Vec::new(), frame::Numbering::default());
     loop {
         queues.fill(&mut out).await;
+        numbering.stamp(&mut out);
         writer.write_all(&out).await?;
         writer.flush().await?;
         out.clear();

@@ -27,13 +27,14 @@ pub(super) struct Frame<T> {
 pub(super) struct Frames<R> {
     stream: R,
     buffer: BytesMut,
+    numbering: frame::Numbering,
     /// The longest frame to make room for, if that is less than usual.
     pub limit: Option<usize>,
 }
 
 impl<R: AsyncRead + Unpin> Frames<R> {
     pub fn new(stream: R) -> Self {
-        Self { stream, buffer: BytesMut::new(), limit: None }
+        Self { stream, buffer: BytesMut::new(), numbering: frame::Numbering::default(), limit: None }
     }
 
     /// The next frame, unless no byte arrives for `patience`. It is safe to cancel.
@@ -43,7 +44,7 @@ impl<R: AsyncRead + Unpin> Frames<R> {
                 return Err(End::Bad(super::probation::used_up()));
             }
             let before = self.buffer.len();
-            if let Some((channel, message)) = frame::decode(&mut self.buffer).map_err(End::Bad)? {
+            if let Some((channel, message)) = self.numbering.decode(&mut self.buffer).map_err(End::Bad)? {
                 let bytes = before - self.buffer.len();
                 if bytes > SMALL_FRAME_BYTES && self.buffer.len() < bytes {
                     // Otherwise an idle connection would keep the room of its largest frame.

@@ -23,7 +23,11 @@ use crate::trust::{Proof, Trust};
 const CHANNEL: wire::Channel = 1;
 
 type Reader = Frames<ReadHalf<BoxStream>>;
-type Writer = WriteHalf<BoxStream>;
+
+struct Writer {
+    stream: WriteHalf<BoxStream>,
+    numbering: frame::Numbering,
+}
 
 pub(in crate::gateway) struct Relay {
     pub network: Arc<dyn Network>,
@@ -77,8 +81,9 @@ impl Relay {
         if !self.trust.believes(&proof) {
             return Err(foreign());
         }
-        let (mut reader, mut writer) = tokio::io::split(stream);
-        writer.write_all(&frame::greeting(Kind::Client)).await.map_err(gone)?;
+        let (mut reader, mut stream) = tokio::io::split(stream);
+        stream.write_all(&frame::greeting(Kind::Client)).await.map_err(gone)?;
+        let mut writer = Writer { stream, numbering: frame::Numbering::default() };
         send(&mut writer, 0, &Request::Hello(hello.clone())).await?;
         let mut theirs = [0; GREETING_BYTES];
         reader.read_exact(&mut theirs).await.map_err(gone)?;
@@ -110,15 +115,16 @@ fn cause(end: End) -> String {
 async fn send(writer: &mut Writer, channel: wire::Channel, request: &Request) -> Result<(), End> {
     let mut bytes = Vec::new();
     frame::encode(&(channel, request), &mut bytes).map_err(End::Bad)?;
-    writer.write_all(&bytes).await.map_err(gone)?;
-    writer.flush().await.map_err(gone)
+    writer.numbering.stamp(&mut bytes);
+    writer.stream.write_all(&bytes).await.map_err(gone)?;
+    writer.stream.flush().await.map_err(gone)
 }
 
 async fn pump(reader: Reader, mut writer: Writer, first: Request, channel: &mut Channel) -> Result<(), End> {
     let upward = async {
         let sent = send_requests(&mut writer, first, &mut channel.requests).await;
         // The other side gets time to read the last requests, and its last responses to arrive.
-        let _ = tokio::join!(timeout(CLOSING_TIME, writer.shutdown()), sleep(CLOSING_TIME));
+        let _ = tokio::join!(timeout(CLOSING_TIME, writer.stream.shutdown()), sleep(CLOSING_TIME));
         sent
     };
     tokio::select! {

@@ -31,6 +31,7 @@ async fn write_all(
     queue: &mut mpsc::Receiver<Outbound>,
 ) -> io::Result<()> {
     let (mut buffer, mut permits, mut is_last) = (Vec::new(), Vec::new(), false);
+    let mut numbering = frame::Numbering::default();
     while !is_last {
         let mut next = tokio::select! {
             biased;
@@ -46,6 +47,7 @@ async fn write_all(
             permits.push(permit);
             next = if is_last || buffer.len() >= WRITE_BYTES { None } else { queue.try_recv().ok() };
         }
+        numbering.stamp(&mut buffer);
         stream.write_all(&buffer).await?;
         stream.flush().await?;
         buffer.clear();
