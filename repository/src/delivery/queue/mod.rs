@@ -97,7 +97,7 @@ struct Pool {
     ahead: RangeSet<u64>,
     ready: RangeMap<u64, u32>,
     waiting: Timed<u32>,
-    /// On a filtered subscription, what was given up or signed for, and is not yet known to be settled.
+    /// On a filtered subscription, what was given up or acknowledged, and is not yet known to be settled.
     buried: RangeSet<u64>,
     reports: Vec<Report>,
 }
@@ -145,17 +145,17 @@ impl Queue {
         Some(firsts.fold(pool.cursor, u64::min) - 1).filter(|seq| *seq > view.row.floor()).unwrap_or(0)
     }
 
-    /// Keeps later commands from passing over signed `acks` before the row shows them. If their own
+    /// Keeps later commands from passing over `acks` before the row shows them. If their own
     /// command were lost, the trail would say that those events did not match.
     pub fn await_record(&mut self, acks: &[Range<u64>], view: View) {
-        if view.row.signs() && !view.row.settings().subjects.is_empty() {
+        if !view.row.settings().subjects.is_empty() {
             self.pool.buried.extend(acks.iter().cloned());
         }
     }
 
     /// Whether [`Queue::through`] has waited for such ACKs.
-    pub fn awaits_record(&self, view: View) -> bool {
-        view.row.signs() && !self.pool.buried.is_empty()
+    pub fn awaits_record(&self) -> bool {
+        !self.pool.buried.is_empty()
     }
 
     /// Follows ACKs, NAKs, retries and edits from outside the sessions. It says if there were any.

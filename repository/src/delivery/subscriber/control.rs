@@ -112,7 +112,7 @@ impl<'a> Control<'a> {
             if queue.tick(*id, view) {
                 desk.changed();
             }
-            let is_wanted = view.row.floor() + 1 < horizon || queue.awaits_record(view);
+            let is_wanted = view.row.floor() + 1 < horizon || queue.awaits_record();
             let through = if is_wanted { queue.through(view) } else { 0 };
             let news = News { reports: queue.take_reports(), through };
             (news, queue.next_due(*id, view), queue.notice(*id).is_some())
@@ -228,7 +228,7 @@ impl<'a> Control<'a> {
     /// Stores what the session's end means. It gives the last `Settle`, if that is unanswered.
     pub async fn finish(mut self, clean: bool) -> Result<Option<u64>, Failure> {
         let Seat { desk, id, .. } = self.seat;
-        if clean && desk.with(|queue, view| queue.awaits_record(view))? {
+        if clean && desk.with(|queue, _| queue.awaits_record())? {
             self.land_all().await?;
             desk.member.barrier().await?;
         }
