@@ -53,6 +53,7 @@ pub(crate) struct Peers {
     changes: watch::Sender<()>,
     responder: OnceLock<Weak<dyn Responder>>,
     stop: CancellationToken,
+    agreement: Mutex<clocks::Agreement>,
 }
 
 impl Peers {
@@ -68,6 +69,7 @@ impl Peers {
             changes: watch::Sender::new(()),
             responder: OnceLock::new(),
             stop: CancellationToken::new(),
+            agreement: Mutex::default(),
         })
     }
 
@@ -132,7 +134,7 @@ impl Peers {
     /// The time to stamp commands with: this repository's, unless the others outvote it.
     pub fn now(&self) -> Timestamp {
         let others = self.links.lock().values().filter_map(|link| link.clock()).collect();
-        clocks::agreed(self.host.clock.now(), others)
+        self.agreement.lock().read(self.host.clock.now(), others, tokio::time::Instant::now())
     }
 
     /// Queues a request, waiting only for room. An error means that nothing was sent.
