@@ -166,6 +166,8 @@ pub(crate) const TRAIL_SEGMENT_RECORDS: u64 = 16_384;
 pub(crate) const MAX_TRAIL_SEGMENT_BYTES: u64 = 1024 * MIB as u64;
 /// Records that one read of a trail looks at.
 pub(crate) const TRAIL_PAGE_RECORDS: u64 = 4096;
+/// Records whose hashes are read ahead for a proof, in case the next events of an ACK are among them.
+pub(crate) const TRAIL_HASH_RECORDS: u64 = 128;
 /// Segments that one search looks into, while the trail's writes wait.
 pub(crate) const TRAIL_SEARCH_SEGMENTS: usize = 128;
 

@@ -15,4 +15,5 @@ mod serving;
 mod signed;
 mod subscribing;
 mod subscriptions;
+mod trail;
 mod usage;

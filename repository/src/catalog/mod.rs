@@ -167,6 +167,7 @@ impl Catalog {
                 self.join(incarnation, profile, replaces, changed)
             }
             Command::Describe { repository, profile } => {
+                self.announce_key(repository, &profile, changed);
                 self.edit_repository(repository, |entry| entry.profile = profile)
             }
             Command::SetStanding { repository, standing } => {
@@ -239,6 +240,18 @@ impl Catalog {
             self.own_bundle.admit(MemberId::of_catalog(id));
         }
         Some(Outcome::Joined(id))
+    }
+
+    /// A new key must be endorsed in the trail of every topic that its repository votes on.
+    fn announce_key(&mut self, id: RepositoryId, profile: &Profile, changed: &mut BTreeSet<Uuid>) {
+        if self.repository(id).is_some_and(|entry| entry.profile.key != profile.key) {
+            for (topic, TopicEntry { bundle, .. }) in &mut self.topics {
+                if bundle.voters().any(|voter| voter.repository() == id) {
+                    bundle.unsettle();
+                    changed.insert(*topic);
+                }
+            }
+        }
     }
 
     fn edit_repository(

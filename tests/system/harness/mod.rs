@@ -13,6 +13,7 @@
 
 mod cluster;
 mod command;
+mod inspect;
 mod port;
 mod process;
 mod sandbox;

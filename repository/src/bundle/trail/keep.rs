@@ -25,7 +25,15 @@ pub(in crate::bundle) fn leaf(Recorded { index, record, line, hashes, peak }: Re
         }
     };
     let tag = record.fact.subscription().map_or(Tag::NONE, Tag::of);
-    let facts = Facts { time: record.time, tag, seqs, is_batch, is_rationed: is_rationed(&record.fact) };
+    let begins_segment = matches!(record.fact, Fact::Pruned { .. });
+    let facts = Facts {
+        time: record.time,
+        tag,
+        seqs,
+        is_batch,
+        is_rationed: is_rationed(&record.fact),
+        begins_segment,
+    };
     Leaf { index, line, hashes, peak, facts }
 }
 

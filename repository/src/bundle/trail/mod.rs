@@ -6,6 +6,8 @@
 pub(super) mod keep;
 mod sign;
 pub(super) mod steward;
+#[cfg(test)]
+mod tests;
 
 use std::io;
 

@@ -110,13 +110,16 @@ impl Member {
         let secret = self.keys().secret_of(&voter.key);
         let secret = secret.ok_or_else(|| Code::Refused.because("it no longer has its key"))?;
         let size = checkpoint.size;
-        self.reach_trail(size).await?;
+        let differs = || Code::Conflict.because("its records differ");
+        self.reach_trail(size)
+            .await
+            .map_err(|short| if short.code == Code::Invalid { differs() } else { short })?;
         let mut own = self.state(|topic| topic.trail().checkpoint());
         if own.size != size {
             (own.size, own.root) = (size, self.read_trail(move |files| files.frontier(size)).await?.root());
         }
         if own != checkpoint {
-            return Err(Code::Conflict.because("its records differ"));
+            return Err(differs());
         }
         Ok(checkpoint.sign(&voter.name, &secret))
     }

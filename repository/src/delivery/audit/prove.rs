@@ -1,7 +1,10 @@
 //! Proofs about one event. Finding their records takes binary searches, and no pass over the trail.
 
+use std::collections::VecDeque;
 use std::io;
+use std::ops::Range;
 
+use bytes::Bytes;
 use restante_protocol::limits::MAX_PAGE_BYTES;
 use restante_protocol::trail::merkle::inclusion_path;
 use restante_protocol::trail::{EventHashes, Fact, Included, Numbers, Proof, Record, Stored};
@@ -85,7 +88,7 @@ fn find_storing(files: &TrailFiles, seq: u64) -> io::Result<Option<Storing>> {
 /// The first `ack` of `seq` among `indexes`, and the hashes that it is signed over.
 async fn acknowledging(
     member: &Member,
-    mut indexes: std::ops::Range<u64>,
+    mut indexes: Range<u64>,
     name: &Name,
     seq: u64,
 ) -> Result<(u64, Vec<EventHashes>), Failure> {
@@ -109,15 +112,18 @@ async fn acknowledging(
 
 async fn hashes_of(member: &Member, seqs: Numbers) -> Result<Vec<EventHashes>, Failure> {
     let read = member.read_trail(move |files| {
-        let (mut hashes, mut batch) = (Vec::new(), None::<Storing>);
+        let (mut hashes, mut batches) = (Vec::new(), VecDeque::<(Range<u64>, Bytes)>::new());
         for seq in seqs.ranges().iter().cloned().flatten() {
-            if batch.as_ref().is_none_or(|(_, stored, _)| !stored.seqs().contains(&seq)) {
-                batch = find_storing(files, seq)?;
+            batches.drain(..batches.partition_point(|(stored, _)| stored.end <= seq));
+            if batches.is_empty() {
+                batches = files.hashes_from(seq)?.into();
             }
-            let event =
-                batch.as_ref().and_then(|(_, stored, events)| events.get((seq - stored.seq) as usize));
+            let event = batches.front().and_then(|(stored, events)| {
+                let offset = seq.checked_sub(stored.start)? as usize * EventHashes::BYTES;
+                EventHashes::from_bytes(events.get(offset..)?).next()
+            });
             let Some(event) = event else { return Ok(Err(seq)) };
-            hashes.push(*event);
+            hashes.push(event);
         }
         Ok(Ok(hashes))
     });

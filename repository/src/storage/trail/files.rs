@@ -38,8 +38,6 @@ pub(crate) struct Files {
     segments: Vec<u64>,
     end: u64,
     last: Row,
-    /// Whether the next record begins a segment, however small the last one is.
-    must_roll: bool,
     /// The files that were written since the last sync.
     unsynced: Vec<PathBuf>,
     /// After a failed write nothing is known about the files, so every later call fails too.
@@ -57,7 +55,7 @@ impl Files {
         let mut segments: Vec<_> = names.iter().filter_map(|name| segment_of(name)).collect();
         segments.dedup();
         let (end, last, unsynced) = (mark.end, Row::default(), Vec::new());
-        let mut files = Self { dir, mark, segments, end, last, must_roll: false, unsynced, stopped: None };
+        let mut files = Self { dir, mark, segments, end, last, unsynced, stopped: None };
         files.remove_unneeded()?;
         if !files.held().is_empty() {
             files.last = files.row(end - 1)?;
@@ -137,7 +135,7 @@ impl Files {
     pub(super) fn append(&mut self, mut leaves: &[Leaf]) -> io::Result<()> {
         self.change(|files| {
             while !leaves.is_empty() {
-                if files.is_full() {
+                if files.is_full() || leaves[0].facts.begins_segment {
                     files.roll()?;
                 }
                 leaves = &leaves[files.fill(leaves)?..];
@@ -148,8 +146,7 @@ impl Files {
 
     fn is_full(&self) -> bool {
         let bytes = u64::from(self.last.line.end()) + u64::from(self.last.hashes.end());
-        self.must_roll
-            || self.segments.last().is_none_or(|first| self.end - first >= TRAIL_SEGMENT_RECORDS)
+        self.segments.last().is_none_or(|first| self.end - first >= TRAIL_SEGMENT_RECORDS)
             || bytes >= self.dir.store.segment_bytes.min(MAX_TRAIL_SEGMENT_BYTES)
     }
 
@@ -159,7 +156,6 @@ impl Files {
         }
         [ROWS, LINES, HASHES].iter().try_for_each(|kind| self.disk().create(&self.path(self.end, kind)))?;
         self.segments.push(self.end);
-        self.must_roll = false;
         self.unsynced.push(self.dir.path().to_owned());
         Ok(())
     }
@@ -175,7 +171,9 @@ impl Files {
             lines.extend([&leaf.line[..], b"\n"]);
             hashes.extend((!leaf.hashes.is_empty()).then_some(&leaf.hashes[..]));
             self.end += 1;
-            if self.is_full() {
+            if self.is_full()
+                || leaves.get((self.end - start) as usize).is_some_and(|next| next.facts.begins_segment)
+            {
                 break;
             }
         }
@@ -206,8 +204,6 @@ impl Files {
     pub fn rebase(&mut self, base: Frontier) -> io::Result<()> {
         self.change(|files| {
             files.end = files.end.max(base.size());
-            // Otherwise a quiet trail would never free its only segment.
-            files.must_roll |= files.segments.last().is_some_and(|first| *first < base.size());
             files.save(Mark { base, end: files.end, covered: files.mark.covered })?;
             files.remove_unneeded()
         })

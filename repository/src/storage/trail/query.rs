@@ -11,7 +11,7 @@ use restante_protocol::trail::{Frontier, Hash};
 use super::files::{HASHES, LINES};
 use super::row::{Extent, Row};
 use super::{Files, Tag};
-use crate::limits::{TRAIL_PAGE_RECORDS, TRAIL_SEARCH_SEGMENTS};
+use crate::limits::{TRAIL_HASH_RECORDS, TRAIL_PAGE_RECORDS, TRAIL_SEARCH_SEGMENTS, TRAIL_WRITE_BYTES};
 use crate::storage::disk::{damage, expected};
 
 /// The first of `places` that is not `before`.
@@ -119,6 +119,20 @@ impl Files {
     /// The record of the first batch that holds `seq` or a later event, or the end.
     pub fn first_storing(&self, seq: u64) -> io::Result<u64> {
         partition_point(self.held(), |index| Ok(self.row(index)?.stored_end <= seq))
+    }
+
+    /// The events and hashes of a few batches that have hashes, from the one that holds `seq` on.
+    pub fn hashes_from(&self, seq: u64) -> io::Result<Vec<(Range<u64>, Bytes)>> {
+        let first = self.first_storing(seq)?;
+        let indexes = first..self.held().end.min(first + TRAIL_HASH_RECORDS);
+        let (segment, rows) = self.page(indexes, TRAIL_WRITE_BYTES, |row| row.hashes.length)?;
+        let hashes = self.extents(segment, HASHES, rows.iter().map(|row| row.hashes).collect())?;
+        Ok(rows
+            .into_iter()
+            .map(|row| row.seqs)
+            .zip(hashes)
+            .filter(|(_, hashes)| !hashes.is_empty())
+            .collect())
     }
 
     /// The bytes of rationed lines after record `index`.

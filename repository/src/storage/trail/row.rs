@@ -34,6 +34,8 @@ pub(crate) struct Facts {
     pub is_batch: bool,
     /// Whether it is of a kind that is rationed.
     pub is_rationed: bool,
+    /// A record of pruning does, or else it would keep the pruned ones of a quiet trail on disk.
+    pub begins_segment: bool,
 }
 
 /// A place in a segment's file of lines or of hashes.
@@ -71,7 +73,7 @@ pub(super) struct Row {
 impl Row {
     /// The row after this one, which may begin a segment.
     pub fn next(&self, leaf: &Leaf, is_first: bool) -> Self {
-        let Facts { time, tag, ref seqs, is_batch, is_rationed } = leaf.facts;
+        let Facts { time, tag, ref seqs, is_batch, is_rationed, .. } = leaf.facts;
         let (line, hashes) = if is_first { (0, 0) } else { (self.line.end() + 1, self.hashes.end()) };
         Self {
             line: Extent::of(line, &leaf.line),

@@ -38,6 +38,7 @@ fn leaves(count: u64) -> Vec<Leaf> {
             seqs: seq..seq + 1,
             is_batch,
             is_rationed: false,
+            begins_segment: index == 13 || index == 30,
         };
         Leaf { index, line, hashes: hashes.into(), peak: *tree.hashes().last().unwrap(), facts }
     };
@@ -61,10 +62,11 @@ async fn compare(trail: &Trail, all: &[Leaf]) -> io::Result<()> {
                 let path =
                     consistency_path(index + 1, size, |level, position| files.subtree(level, position))?;
                 assert!(extends(size, &whole, index + 1, &root(&all[..=index as usize]), &path), "{index}");
-                assert_eq!(files.lines_and_hashes(index..size, 0)?, [(line, hashes)]);
+                assert_eq!(files.lines_and_hashes(index..size, 0)?, [(line, hashes.clone())]);
                 assert_eq!(files.first_since(facts.time)?, index);
                 if facts.is_batch {
                     assert_eq!(files.first_storing(facts.seqs.start)?, index);
+                    assert_eq!(files.hashes_from(facts.seqs.start)?[0], (facts.seqs, hashes));
                 } else {
                     assert_eq!(
                         files.search(held.clone(), facts.tag, Some(facts.seqs.start))?,

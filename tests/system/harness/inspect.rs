@@ -1,0 +1,55 @@
+//! What a test sees of a cluster's bundles, through listings and on the disks.
+
+use std::path::PathBuf;
+
+use serde_json::Value;
+
+use super::{Cluster, wait_until};
+
+impl Cluster {
+    /// The names in the rows of a listing that pass `test`, with commas between.
+    #[track_caller]
+    pub fn named(&self, listing: &str, test: impl Fn(&Value) -> bool) -> String {
+        let rows = self.cli(listing).json();
+        let names = rows.iter().filter(|row| test(row)).map(|row| row["name"].as_str().unwrap());
+        names.collect::<Vec<_>>().join(",")
+    }
+
+    /// Waits until `bundle check` passes.
+    #[track_caller]
+    pub fn wait_until_equal(&self, topic: &str) {
+        wait_until("`bundle check` to pass", || {
+            self.cli(&format!("bundle check {topic}")).run().code == Some(0)
+        });
+    }
+
+    /// Kills a repository, and waits until the others miss it.
+    #[track_caller]
+    pub fn kill_and_notice(&mut self, name: &str) {
+        self.kill(name);
+        let is_down = |row: &Value| row["name"] == name && row["up"] == false;
+        wait_until("the death to be noticed", || self.named("cluster ls", is_down) == name);
+    }
+
+    /// The directories of a repository's members of topics.
+    pub fn copies(&self, name: &str) -> Vec<PathBuf> {
+        entries(self.data(name).join("topics"))
+    }
+
+    /// The files of a repository's members of topics, that end in `suffix`.
+    pub fn files(&self, name: &str, suffix: &str) -> Vec<PathBuf> {
+        let files = self.copies(name).into_iter().flat_map(entries);
+        files.filter(|file| file.to_string_lossy().ends_with(suffix)).collect()
+    }
+
+    /// Whether some log on a repository's disk holds `text`. Looking wakes no topic.
+    pub fn has_on_disk(&self, name: &str, text: &str) -> bool {
+        let mut logs = self.files(name, ".log").into_iter().filter_map(|file| std::fs::read(file).ok());
+        logs.any(|log| memchr::memmem::find(&log, text.as_bytes()).is_some())
+    }
+}
+
+/// A directory may vanish at any time.
+fn entries(directory: PathBuf) -> Vec<PathBuf> {
+    std::fs::read_dir(directory).into_iter().flatten().flatten().map(|entry| entry.path()).collect()
+}
