@@ -1,7 +1,7 @@
 //! Requests that have one answer. They travel as JSON.
 //!
-//! Every call can be repeated after an unknown outcome. A listing returns a [`page`] of the rows
-//! after `after`, and an empty page is the last.
+//! Every call but `Nak` and `RetryDead` can be repeated after an unknown outcome. A listing returns
+//! a [`page`] of the rows after `after`, and an empty page is the last.
 
 use std::time::Duration;
 

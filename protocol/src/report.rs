@@ -87,6 +87,8 @@ pub struct TopicListing {
     pub voters: Vec<Name>,
     /// The repositories that hold a copy without voting.
     pub replay_members: Vec<Name>,
+    /// Whether the bundle is still on its way to these members.
+    pub changing: bool,
     /// The user who added it, if the cluster was secured then.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub owner: Option<Name>,

@@ -77,6 +77,8 @@ pub(crate) const RETENTION_READS: usize = 64;
 pub(crate) const TRIM_KEPT_EVENTS: usize = 1024;
 /// The size at which a trim takes no further dead letter. With the last, it still fits a frame.
 pub(crate) const TRIM_KEPT_BYTES: usize = 512 * KIB;
+/// The size at which a trim notes no further match of a filter, and ends early.
+pub(crate) const TRIM_LOSSES_BYTES: usize = 256 * KIB;
 
 // Topics and delivery
 
@@ -255,6 +257,10 @@ pub(crate) const CATALOG_VOTER_ABSENCE: Duration = Duration::from_secs(10);
 pub(crate) const STEADY_TIME: Duration = Duration::from_secs(2);
 /// How far a clock may be from the cluster's median before the median is used instead.
 pub(crate) const MAX_CLOCK_SKEW: Duration = Duration::from_secs(5);
+/// How far a lone repository's clock may leap ahead before retention doubts it.
+pub(crate) const MAX_CLOCK_LEAP: Duration = Duration::from_secs(60);
+/// How long retention ignores such a leap: time for an admin, or a time service, to undo it.
+pub(crate) const CLOCK_LEAP_DOUBT: Duration = Duration::from_secs(3600);
 
 /// The time for connecting to a peer and getting its first answer, which may wait for the catalog.
 pub(crate) const PEER_HANDSHAKE_TIME: Duration = Duration::from_secs(5);
@@ -337,6 +343,8 @@ pub(crate) const BARRIER_RENEWAL: Duration = Duration::from_secs(3);
 pub(crate) const MIN_CHECKPOINT_SPACING: u64 = 256 * KIB as u64;
 /// Kept checkpoints are at most one part in this many of the log.
 pub(crate) const LOG_PER_CHECKPOINT: u64 = 20;
+/// States that one member holds in memory until its upkeep writes them as checkpoints.
+pub(crate) const MAX_WAITING_BOUNDARIES: usize = 8;
 /// Sleeping topics that a repository wakes at once, for timers or to catch up.
 pub(crate) const CONCURRENT_WAKES: usize = 16;
 /// How often repositories compare their topics' positions, besides when a link begins.

@@ -98,13 +98,13 @@ async fn drain(client: &Client, name: &Name, timeout: Duration) -> Result {
         total = repository.topics.max(total);
         progress.show(format!("moving topics off {name}"), total - repository.topics, total);
     };
-    // One large topic may take longer than the timeout. Only then is every bundle asked.
+    // One large topic may take longer than the timeout. Only then are the changing bundles asked.
     let mut held_before = None;
     let mark = async || {
         let held = client.repositories().await?.iter().find(|it| it.name == *name).map(|it| it.topics);
         let mut moving = Vec::new();
         if held == std::mem::replace(&mut held_before, held) {
-            for topic in client.topics().await? {
+            for topic in client.topics().await?.into_iter().filter(|topic| topic.changing) {
                 let members = unsettled(&client.topic(topic.name.as_str()).await?).await?;
                 if members.iter().any(|(member, _)| member == name) {
                     moving.push(members);

@@ -264,6 +264,7 @@ fn listing(topic: &TopicListing) -> Row {
         .with("replicas", topic.replicas)
         .with("voters", Cell::list(&topic.voters))
         .with("replay_members", Cell::list(&topic.replay_members))
+        .with("changing", topic.changing)
 }
 
 fn details(topic: &TopicInfo) -> Row {

@@ -16,7 +16,8 @@ fn a_topic_is_added_edited_and_removed() {
     cluster.cli("topic create orders --max-age 7d --quota 10GB --max-replay-rate 1MB/s --replicas 1").ok();
     cluster.cli("topic add orders").fails(1, "exists");
     cluster.cli("pub orders").stdin("a\nb\n").ok();
-    let listed = json!({"name": "orders", "replicas": 1, "voters": ["a"], "replay_members": []});
+    let listed =
+        json!({"name": "orders", "replicas": 1, "voters": ["a"], "replay_members": [], "changing": false});
     assert_eq!(cluster.cli("topic list").object(), listed);
 
     cluster.cli("topic edit orders --max-age 1d").fails(1, "--force");

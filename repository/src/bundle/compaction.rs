@@ -41,13 +41,23 @@ impl Compaction {
             self.emptied_at = usage.total;
             return true;
         }
+        usage.total.saturating_sub(usage.at_boundary) >= self.spacing(usage, holdings)
+    }
+
+    fn spacing(&self, usage: Usage, holdings: Holdings) -> u64 {
+        let least = MIN_CHECKPOINT_SPACING.min(self.segment_bytes);
         let wanted = if holdings.is_trimmed || holdings.bytes == 0 { holdings.bytes / 4 } else { u64::MAX };
-        let spacing = wanted.clamp(least, self.segment_bytes).max(LOG_PER_CHECKPOINT * usage.checkpoint_size);
-        usage.total.saturating_sub(usage.at_boundary) >= spacing
+        wanted.clamp(least, self.segment_bytes).max(LOG_PER_CHECKPOINT * usage.checkpoint_size)
+    }
+
+    /// Has apply take the boundaries that fall between two calls of [`Compaction::run`].
+    pub fn watch(&self, group: &Group, holdings: Holdings) {
+        group.replica().space_boundaries(self.spacing(group.replica().usage(), holdings));
     }
 
     /// Writes a checkpoint if one is due, and purges what is no longer needed.
     pub async fn run(&mut self, group: &Group, holdings: Holdings) -> io::Result<()> {
+        group.replica().write_boundaries(holdings.first_seq).await?;
         if self.wants_boundary(group.replica().usage(), holdings) {
             group.replica().checkpoint(true).await?;
         }

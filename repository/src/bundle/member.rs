@@ -83,6 +83,10 @@ impl Member {
         self.directory.read(|catalog| Some(catalog.repository(self.id().repository())?.profile.name.clone()))
     }
 
+    pub(super) fn expiry_time(&self) -> Timestamp {
+        self.directory.peers().expiry_time()
+    }
+
     pub fn listing(&self) -> TopicListing {
         self.directory.read(|catalog| catalog.listing(self.topic_id)).unwrap_or_default()
     }

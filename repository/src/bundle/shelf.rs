@@ -234,7 +234,7 @@ impl Shelf {
 
     /// The unloaded members whose retention has work.
     pub fn due(&self) -> Vec<Key> {
-        let now = self.directory.peers().now();
+        let now = self.directory.peers().expiry_time();
         let is_due = |slot: &Slot| matches!(*slot.state.lock(), State::Unloaded(Note { due: Some(due), .. }) if due <= now);
         self.slots.lock().iter().filter(|(_, slot)| is_due(slot)).map(|(key, _)| *key).collect()
     }

@@ -137,13 +137,15 @@ impl Shelf {
 
     async fn renew(&self, lost: Vec<Key>) {
         for Key { topic, member } in lost {
+            let mut may_be_done = false;
             let outcome = loop {
                 match self.directory.propose(catalog::Command::Renew { group: topic, member }).await {
                     Ok(outcome) => break outcome,
-                    Err(_) => sleep(UPKEEP_INTERVAL).await,
+                    Err(failure) => may_be_done |= failure.code == Code::Unknown,
                 }
+                sleep(UPKEEP_INTERVAL).await;
             };
-            if outcome == catalog::Outcome::Done {
+            if may_be_done || outcome == catalog::Outcome::Done {
                 let what = self.directory.read(|catalog| catalog.describe(topic));
                 tracing::warn!("the directory of {what} is missing, so it is copied from its bundle again");
             }

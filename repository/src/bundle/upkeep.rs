@@ -24,6 +24,7 @@ pub(super) async fn run(shelf: Arc<Shelf>, member: Arc<Member>) {
     let (mut applied, mut view, mut sessions) =
         (group.replica().applied(), group.view(), member.sessions.changes());
     loop {
+        upkeep.compaction.watch(group, holdings(&member));
         sleep(UPKEEP_INTERVAL).await;
         let was_busy = applied.has_changed().unwrap_or(false);
         applied.mark_unchanged();
@@ -40,7 +41,7 @@ pub(super) async fn run(shelf: Arc<Shelf>, member: Arc<Member>) {
             continue;
         }
         let until_idle = (!member.sessions.any()).then(|| idle_at.saturating_duration_since(Instant::now()));
-        let until_due = due.map(|due| due.since(member.now()).min(UNLOAD_AFTER));
+        let until_due = due.map(|due| due.since(member.expiry_time()).min(UNLOAD_AFTER));
         let wait = until_idle.into_iter().chain(until_due).min().unwrap_or(Duration::MAX);
         let change = async {
             tokio::select! {
@@ -109,7 +110,7 @@ impl Upkeep {
             self.retention = Retention::default();
         }
         let due = self.retention.due(member).await?;
-        if !member.group.is_leading() && due.since(member.now()) <= RETENTION_PAUSE {
+        if !member.group.is_leading() && due.since(member.expiry_time()) <= RETENTION_PAUSE {
             // Only a leader trims, and there may be none.
             member.barrier().await.ok();
         }
@@ -127,7 +128,7 @@ fn holdings(member: &Member) -> Holdings {
 
 impl super::retention::Source for Member {
     fn now(&self) -> Timestamp {
-        self.now()
+        self.expiry_time()
     }
 
     fn state<R>(&self, read: impl FnOnce(&crate::topic::Topic) -> R) -> R {

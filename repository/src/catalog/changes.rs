@@ -104,7 +104,7 @@ impl Placement<'_> {
     pub fn check_drain(&self, id: RepositoryId) -> Result<(), Failure> {
         for (group, bundle) in self.catalog.topic_bundles() {
             let mut wish = bundle.wish();
-            self.vacate(&mut wish, |seat, _| (seat == id).then_some(Standing::Draining));
+            self.vacate(&mut wish, |seat, _| (seat == id).then_some(self.urgency(group, Standing::Draining)));
             if wish.seats.contains_key(&id) {
                 let (name, what) = (self.catalog.name_of(id), self.catalog.describe(group));
                 return Err(Code::Refused.because(format!(

@@ -148,11 +148,22 @@ impl<'a> Placement<'a> {
         }
     }
 
-    fn improve_topic(&self, bundle: &Bundle) -> Wish {
+    /// No admin can shrink the bundle of a removed topic's trail, so a drain may.
+    pub(super) fn urgency(&self, group: Uuid, standing: Standing) -> Standing {
+        if standing == Standing::Draining && self.catalog.is_removed(group) {
+            Standing::Leaving
+        } else {
+            standing
+        }
+    }
+
+    fn improve_topic(&self, group: Uuid, bundle: &Bundle) -> Wish {
         let mut wish = bundle.wish();
         let before = wish.clone();
         let is_fit = |id, role| self.may_hold(id, role) && self.welcomes(id, &before);
-        self.vacate(&mut wish, |id, role| (!is_fit(id, role)).then(|| self.standing(id)));
+        self.vacate(&mut wish, |id, role| {
+            (!is_fit(id, role)).then(|| self.urgency(group, self.standing(id)))
+        });
         self.resize(&mut wish);
         self.choose_leader(&mut wish);
         wish
@@ -161,10 +172,14 @@ impl<'a> Placement<'a> {
     /// Every repository holds the catalog. One, three or five of them vote.
     pub(super) fn improve_catalog(&self, leaving: Option<RepositoryId>) -> Wish {
         let mut wish = self.catalog.own_bundle.wish();
-        wish.seats.retain(|id, _| Some(*id) != leaving && self.standing(*id) != Standing::Leaving);
+        let stays = |id| Some(id) != leaving && self.standing(id) != Standing::Leaving;
+        // A leader changes its bundle only by a current catalog, so the catalog is the last to leave.
+        let holds_topic = |id| self.catalog.topic_bundles().any(|(_, bundle)| bundle.holder_on(id).is_some());
+        wish.seats.retain(|id, _| stays(*id) || holds_topic(*id));
         let replay_only = |id| self.catalog.repository(id).is_some_and(|entry| entry.profile.replay_only);
-        let was_voter: BTreeSet<_> = wish.voters().collect();
-        let mut able: Vec<_> = wish.seats.keys().copied().filter(|id| !replay_only(*id)).collect();
+        let was_voter: BTreeSet<_> = wish.voters().filter(|id| stays(*id)).collect();
+        let mut able: Vec<_> =
+            wish.seats.keys().copied().filter(|id| stays(*id) && !replay_only(*id)).collect();
         able.retain(|id| was_voter.contains(id) || self.is_up(*id));
         let is_fit =
             |id: RepositoryId| self.may_hold(id, Role::Voter) && !self.health.long_gone.contains(&id);
@@ -195,7 +210,8 @@ impl<'a> Placement<'a> {
         let forgettable = catalog.repositories.keys().filter(|id| catalog.can_forget(**id));
         let mut commands: Vec<_> = forgettable.map(|id| Command::Forget { repository: *id }).collect();
         for (group, bundle) in catalog.bundles() {
-            let wish = if group == CATALOG { self.improve_catalog(None) } else { self.improve_topic(bundle) };
+            let wish =
+                if group == CATALOG { self.improve_catalog(None) } else { self.improve_topic(group, bundle) };
             if commands.len() < MAX_PLANNED_CHANGES && wish != bundle.wish() && self.has_quorum(wish.voters())
             {
                 self.count(group, &bundle.wish(), &wish);

@@ -62,6 +62,11 @@ impl Catalog {
         self.topics.get(&id)
     }
 
+    /// Whether only the topic's trail is left.
+    pub fn is_removed(&self, id: Uuid) -> bool {
+        self.topic(id).is_some_and(|topic| topic.is_removed)
+    }
+
     /// The topic that a client means.
     pub fn resolve(&self, topic: &TopicRef) -> Result<(Uuid, &TopicEntry), Failure> {
         let name = &topic.name;
@@ -121,6 +126,7 @@ impl Catalog {
         listing.replicas = topic.bundle.replicas();
         listing.voters = names(Role::Voter);
         listing.replay_members = names(Role::Replay);
+        listing.changing = !topic.bundle.is_settled();
         listing.owner = topic.bundle.owner().map(|(_, name)| name.clone());
         Some(listing)
     }

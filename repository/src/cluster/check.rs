@@ -53,7 +53,8 @@ impl Survey<'_> {
         };
         let mut problems: Vec<_> = bundle.members().keys().filter_map(describe).collect();
         let (voters, replicas) = (bundle.voters().count(), bundle.replicas() as usize);
-        if voters < replicas {
+        // No admin can lower the wish of a removed topic.
+        if voters < replicas && !self.catalog.is_removed(group) {
             problems.push(format!("{what} has {voters} of the {replicas} voters that it wishes for"));
         }
         if !bundle.is_settled() {

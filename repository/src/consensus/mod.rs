@@ -8,6 +8,7 @@
 //! Commands, outcomes and state are opaque bytes here; a [`Machine`] gives them meaning.
 
 mod annex;
+mod boundaries;
 mod election;
 mod format;
 mod log;

@@ -16,6 +16,7 @@ use restante_protocol::Timestamp;
 use tokio::sync::watch;
 
 use super::Annex;
+use super::boundaries::Boundaries;
 use super::format::{Blob, Body, Checkpoint, Position, decode, encode_sized};
 use crate::limits::FLOOR_WRITE_TIME;
 use crate::storage::{CheckpointId, GroupDir, Log, Record, RecordId};
@@ -77,6 +78,7 @@ pub(crate) struct Replica {
     /// Held across each change of the machine, so that the two always agree.
     position: Mutex<Position>,
     usage: Mutex<Usage>,
+    boundaries: Mutex<Boundaries>,
     applied: watch::Sender<Option<u64>>,
     floor: watch::Sender<Option<(CheckpointId, Position)>>,
     /// `None` once the replica is closed.
@@ -112,6 +114,7 @@ impl Replica {
             known_committed,
             position: Mutex::default(),
             usage: Mutex::default(),
+            boundaries: Mutex::default(),
             applied: watch::Sender::new(None),
             floor: watch::Sender::new(None),
             checkpoints: tokio::sync::Mutex::default(),
@@ -201,8 +204,37 @@ impl Replica {
         position.record = Some(record.id());
         position.log_bytes += record.size() as u64;
         self.usage.lock().total = position.log_bytes;
+        self.take_boundary_if_due(&position);
         self.applied.send_replace(Some(record.index));
         Ok(outcomes)
+    }
+
+    fn take_boundary_if_due(&self, position: &Position) {
+        let (written, mut boundaries) = (self.usage().at_boundary, self.boundaries.lock());
+        if boundaries.is_due(written, position.log_bytes) {
+            let (state, last_seq) = self.machine.encode();
+            let (position, boundary_bytes) = (position.clone(), position.log_bytes);
+            boundaries.push(Checkpoint { position, last_seq, boundary_bytes, state: Blob(state) });
+            self.log.roll();
+        }
+    }
+
+    /// Has apply take a boundary after every `spacing` bytes of log.
+    pub fn space_boundaries(&self, spacing: u64) {
+        self.boundaries.lock().spacing = Some(spacing);
+    }
+
+    /// Writes the boundaries that apply has taken, but those that a log from `first_seq` on is past.
+    pub async fn write_boundaries(&self, first_seq: u64) -> io::Result<()> {
+        let mut checkpoints = self.checkpoints.lock().await;
+        let Some(checkpoints) = checkpoints.as_mut() else { return Ok(()) };
+        let mut waiting = std::mem::take(&mut self.boundaries.lock().waiting);
+        waiting.retain(|it| it.boundary_bytes > self.usage().at_checkpoint);
+        let passed = waiting.iter().rposition(|it| it.last_seq < first_seq).unwrap_or(0);
+        for checkpoint in waiting.into_iter().skip(passed) {
+            self.write(checkpoints, checkpoint, true).await?;
+        }
+        Ok(())
     }
 
     pub(super) async fn after_apply(&self, index: u64) -> io::Result<()> {
@@ -254,7 +286,20 @@ impl Replica {
             self.log.roll();
         }
         let boundary_bytes = if boundary { position.log_bytes } else { self.usage().at_boundary };
-        let checkpoint = Checkpoint { position, last_seq, boundary_bytes, state: Blob(state) };
+        self.write(
+            checkpoints,
+            Checkpoint { position, last_seq, boundary_bytes, state: Blob(state) },
+            boundary,
+        )
+        .await
+    }
+
+    async fn write(
+        &self,
+        checkpoints: &mut Checkpoints,
+        checkpoint: Checkpoint,
+        boundary: bool,
+    ) -> io::Result<()> {
         let id = checkpoint.id();
         self.log.flushed().await?;
         self.write_indexes(id.index, true).await?;

@@ -19,9 +19,11 @@ use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 use restante_protocol::Timestamp;
 use tokio::sync::watch;
+use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 use uuid::Uuid;
 
+use self::clocks::ExpiryClock;
 use self::handshake::{Framed, Introduction};
 pub(crate) use self::lanes::Lane;
 use self::link::Link;
@@ -51,6 +53,7 @@ pub(crate) struct Peers {
     /// The addresses whose disagreement about keys has been logged since their last link.
     estranged: Mutex<BTreeSet<String>>,
     changes: watch::Sender<()>,
+    expiry: Mutex<ExpiryClock>,
     responder: OnceLock<Weak<dyn Responder>>,
     stop: CancellationToken,
     agreement: Mutex<clocks::Agreement>,
@@ -60,6 +63,7 @@ impl Peers {
     pub fn new(host: Host, trust: Arc<Trust>, cluster: Uuid, repository: RepositoryId) -> Arc<Self> {
         let me = Introduction { cluster, repository, boot: host.random() };
         Arc::new(Self {
+            expiry: Mutex::new(ExpiryClock::new(host.clock.now(), Instant::now())),
             host,
             trust,
             me,
@@ -135,6 +139,13 @@ impl Peers {
     pub fn now(&self) -> Timestamp {
         let others = self.links.lock().values().filter_map(|link| link.clock()).collect();
         self.agreement.lock().read(self.host.clock.now(), others, tokio::time::Instant::now())
+    }
+
+    /// The time by which events expire: [`Peers::now`], unless a lone clock has just leapt ahead.
+    pub fn expiry_time(&self) -> Timestamp {
+        let is_alone = self.links.lock().values().all(|link| link.clock().is_none());
+        let wall = self.now();
+        self.expiry.lock().read(wall, Instant::now(), is_alone)
     }
 
     /// Queues a request, waiting only for room. An error means that nothing was sent.

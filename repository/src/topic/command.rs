@@ -10,7 +10,7 @@ use restante_protocol::{Failure, Filter, Name, SubscriptionSetting, Timestamp, T
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::{Flaw, Hashed, Leave, Signer, Stewardship, kept_size};
+use super::{Flaw, Hashed, Leave, Losses, Signer, Stewardship, kept_size};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) enum Command {
@@ -94,6 +94,8 @@ pub(crate) struct Trim {
     pub acked: Option<u64>,
     /// Dead letters among the dropped events, one event each.
     pub kept: Vec<Run>,
+    /// What spares filtered subscriptions a gap that held nothing for them.
+    pub losses: Option<Losses>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -179,6 +181,8 @@ pub(crate) enum Verdict {
     Dead,
     /// The same command acknowledges them, but the client was sent a gap in their place.
     Missed,
+    /// Whatever of them is still owed, and has no attempts, does not match the filter.
+    Skipped,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -214,7 +218,10 @@ impl Command {
             Self::Publish(publish) => {
                 publish.batch.size() + publish.hashed.as_deref().map_or(0, Hashed::size)
             }
-            Self::Trim(trim) => trim.kept.iter().map(kept_size).sum::<u64>() as usize,
+            Self::Trim(trim) => {
+                trim.kept.iter().map(kept_size).sum::<u64>() as usize
+                    + trim.losses.as_ref().map_or(0, Losses::size)
+            }
             Self::Settle(settle) => RANGE * (settle.acks.len() + 2 * settle.reports.len()),
             Self::Ack { seqs, .. } | Self::Nak { seqs, .. } | Self::RetryDead { seqs: Some(seqs), .. } => {
                 RANGE * seqs.len()

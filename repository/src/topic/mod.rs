@@ -38,6 +38,7 @@ pub(crate) use command::{
 };
 pub(crate) use dead::kept_size;
 pub(crate) use grants::{Grants, Held, Principal};
+pub(crate) use retention::Losses;
 pub(crate) use signed::{Flaw, Hashed, sample, unsigned};
 pub(crate) use subscription::{Attempts, Subscription};
 pub(crate) use subscriptions::{check_seqs, no_subscription};
@@ -89,6 +90,7 @@ impl Topic {
         if let Err(failure) = self.admit(actor, command) {
             return Outcome::Failed(failure);
         }
+        let recovering = command.subscription().filter(|name| self.has_filtered_gap(name));
         let result = match command {
             Command::Steward(command) => self.steward(actor, command),
             _ if self.trail.closed().is_some() => Err(Code::TopicGone.because("the topic was removed")),
@@ -121,6 +123,9 @@ impl Topic {
             Command::RetryDead { name, seqs } => self.retry_dead(actor, name, seqs.as_ref()),
             Command::Access(change) => self.change_access(actor, change),
         };
+        if let Some(name) = recovering {
+            self.note_recovery(name);
+        }
         result.inspect(|outcome| self.adopt(actor, command, outcome)).unwrap_or_else(Outcome::Failed)
     }
 

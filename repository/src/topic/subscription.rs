@@ -24,6 +24,8 @@ pub(crate) struct Subscription {
     pub(super) settings: SubscriptionSettings,
     pub(super) on_signed_topic: bool,
     pub(super) revision: u64,
+    /// The topic's serial when the row was made, or last got past a gap.
+    pub(super) whole_since: u64,
     pub(super) holder: Option<Holder>,
     /// Counts the changes that no session made, so that sessions know when to look.
     pub(super) changes: u64,
@@ -62,6 +64,7 @@ impl Subscription {
             settings,
             on_signed_topic: false,
             revision,
+            whole_since: revision,
             holder: None,
             changes: 0,
             settled: std::iter::once(0..start).collect(),
@@ -150,8 +153,12 @@ impl Subscription {
     /// Settles what does not match. An event with attempts does match, and may have been revived
     /// since the session looked. It says whether any of that was owed.
     pub(super) fn skip_through(&mut self, through: u64) -> bool {
-        let (passed, mut skipped) = (self.floor() + 1..through + 1, false);
-        for seqs in self.attempts.gaps(&passed) {
+        self.skip(&(self.floor() + 1..through + 1))
+    }
+
+    fn skip(&mut self, passed: &Range<u64>) -> bool {
+        let mut skipped = false;
+        for seqs in self.attempts.gaps(passed) {
             skipped |= self.settled.gaps(&seqs).next().is_some();
             self.settled.insert(seqs);
         }
@@ -164,6 +171,10 @@ impl Subscription {
         now: Timestamp,
         setbacks: &mut Setbacks,
     ) {
+        if verdict == Verdict::Skipped {
+            self.skip(seqs);
+            return;
+        }
         for (seqs, old) in self.owed_attempts(seqs) {
             let count = old.count.max(attempt);
             if attempt > old.count && !matches!(verdict, Verdict::Released | Verdict::Missed) {

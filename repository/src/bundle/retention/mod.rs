@@ -6,6 +6,8 @@
 //! after each trim comes to rest however fast events flow.
 
 mod dead;
+mod groups;
+mod losses;
 mod lossy;
 mod owed;
 #[cfg(test)]
@@ -17,6 +19,8 @@ use std::ops::Range;
 use restante_protocol::wire::Run;
 use restante_protocol::{Code, Failure, Name, Timestamp};
 
+use self::dead::Rescue;
+use self::losses::Census;
 use self::owed::Owed;
 use crate::index::{Location, TopicIndex};
 use crate::limits::{RETENTION_PAGE_ROWS, RETENTION_PAUSE};
@@ -39,6 +43,7 @@ pub(crate) trait Source: Sync {
 pub(crate) struct Retention {
     round: Option<Round>,
     owed: Owed,
+    census: Census,
     /// Whether the last call may have left something for the next round.
     is_unsure: bool,
 }
@@ -81,7 +86,7 @@ impl Retention {
         loop {
             let (trim, is_finished) = match round.step {
                 Step::Acked => self.acked(member, round.end).await?,
-                Step::Lossy => trim_to(member, lossy::floor(member).await?.min(round.end), None).await?,
+                Step::Lossy => self.trim_to(member, lossy::floor(member).await?.min(round.end), None).await?,
                 Step::Done => break,
             };
             is_sure &= is_finished;
@@ -116,30 +121,31 @@ impl Retention {
             return Ok((None, true));
         }
         let clear = self.owed.search(member, end).await?;
-        let (trim, is_whole) = trim_to(member, clear.end, Some(clear.version)).await?;
+        let (trim, is_whole) = self.trim_to(member, clear.end, Some(clear.version)).await?;
         Ok((trim, is_whole && clear.is_final))
     }
-}
 
-/// A trim toward `first_seq`, which dead letters may cut short, and whether no further one follows.
-async fn trim_to(
-    member: &impl Source,
-    first_seq: u64,
-    acked: Option<u64>,
-) -> Result<(Option<Trim>, bool), Failure> {
-    let dropped = member.state(Topic::first_seq)..first_seq;
-    if dropped.is_empty() {
-        return Ok((None, true));
+    /// A trim toward `first_seq`, which its size may cut short, and whether no further one follows.
+    async fn trim_to(
+        &mut self,
+        member: &impl Source,
+        first_seq: u64,
+        acked: Option<u64>,
+    ) -> Result<(Option<Trim>, bool), Failure> {
+        let start = member.state(Topic::first_seq);
+        if first_seq <= start {
+            return Ok((None, true));
+        }
+        let Rescue { end, mut kept } = dead::rescue(member, start..first_seq, acked.is_none()).await?;
+        if end == start {
+            return Ok((None, true));
+        }
+        let (losses, end) =
+            if acked.is_none() { self.census.take(member, start..end).await? } else { (None, end) };
+        kept.retain(|letter| letter.seq < end);
+        let dropped_bytes = bytes_before(member, end).await?;
+        Ok((Some(Trim { first_seq: end, dropped_bytes, acked, kept, losses }), end == first_seq))
     }
-    let rescue = dead::rescue(member, dropped.clone(), acked.is_none()).await?;
-    if rescue.end == dropped.start {
-        return Ok((None, true));
-    }
-    let dropped_bytes = bytes_before(member, rescue.end).await?;
-    Ok((
-        Some(Trim { first_seq: rescue.end, dropped_bytes, acked, kept: rescue.kept }),
-        rescue.end == first_seq,
-    ))
 }
 
 /// The stored bytes before event `seq`. A batch's header goes with its last event.

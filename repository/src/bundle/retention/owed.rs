@@ -5,13 +5,13 @@
 //! filter, and a group is asked only about an event that it matches: absent subscriptions that
 //! match nothing cost nothing.
 
-use std::collections::BTreeMap;
 use std::ops::Range;
 
 use restante_protocol::wire::Run;
-use restante_protocol::{Failure, Filter, Name};
+use restante_protocol::{Failure, Name};
 
-use super::{Source, each_subscription, moved};
+use super::groups::Groups;
+use super::{Source, moved};
 use crate::index::Trie;
 use crate::limits::{RETENTION_PAGE_ROWS, RETENTION_READ_BYTES, RETENTION_READS};
 use crate::topic::Topic;
@@ -84,24 +84,16 @@ impl Owed {
 
     /// If the set changes meanwhile, so does its version, and apply refuses the trim.
     async fn gather(member: &impl Source, version: u64) -> Self {
-        let mut owed = Self { version: Some(version), ..Self::default() };
-        let mut positions: BTreeMap<Filter, usize> = BTreeMap::new();
-        each_subscription(member, |name, row| {
-            if row.settings().subjects.is_empty() {
-                owed.unfiltered.names.push(name.clone());
-            }
-            for filter in &row.settings().subjects {
-                if let Some(&at) = positions.get(filter) {
-                    owed.groups[at].names.push(name.clone());
-                } else {
-                    positions.insert(filter.clone(), owed.groups.len());
-                    owed.filters.insert(filter, owed.groups.len());
-                    owed.groups.push(Group { names: vec![name.clone()], settled_below: 0 });
-                }
-            }
-        })
-        .await;
-        owed
+        let Groups { unfiltered, filtered, trie } = Groups::gather(member).await;
+        let group = |names| Group { names, settled_below: 0 };
+        let groups = filtered.into_iter().map(|(_, names)| group(names)).collect();
+        Self {
+            version: Some(version),
+            unfiltered: group(unfiltered),
+            groups,
+            filters: trie,
+            ..Self::default()
+        }
     }
 
     /// Advances toward `end` over events that no filtered subscription is owed. It returns whether

@@ -12,7 +12,7 @@ use restante_protocol::{Event, Filter, SubscriptionSetting, TopicSetting, matche
 use super::*;
 use crate::ids::MemberId;
 use crate::index::Indexes;
-use crate::limits::{RETENTION_READS, TRIM_KEPT_EVENTS};
+use crate::limits::{MAX_COMMAND_BYTES, RETENTION_READS, TRIM_KEPT_EVENTS};
 use crate::topic::{Actor, Outcome, Publish, PublisherKey, RULES, Start, Subscribe};
 
 const MINUTE: Duration = Duration::from_secs(60);
@@ -125,6 +125,7 @@ impl Member {
     async fn round(&mut self, retention: &mut Retention) -> u64 {
         for _ in 0..100 {
             let Some(trim) = retention.plan(self).await.unwrap() else { return self.topic.first_seq() };
+            assert!(trim.size() < MAX_COMMAND_BYTES / 2);
             self.apply(trim);
             self.index.trim(self.topic.first_seq()).await.unwrap();
         }
@@ -290,4 +291,67 @@ async fn at_the_cap_dead_letters_hold_until_acked_back_but_not_a_lossy_limit() {
     assert_eq!(member.round(&mut retention).await, 20);
     let kept: Vec<_> = (1..20).filter(|&seq| member.topic.kept(seq).is_some()).collect();
     assert_eq!(kept, (2..=16).chain([19]).collect::<Vec<_>>());
+}
+
+#[tokio::test]
+async fn a_lossy_trim_passes_no_match_in_silence_whatever_comes_between_plan_and_apply() {
+    const FILTERS: [&[&str]; 5] = [&[], &["a"], &["a"], &["b", "c"], &["x"]];
+    for seed in 0..100 {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let (mut member, mut retention) = Member::new(vec![TopicSetting::MaxBytes(Some(40))]).await;
+        let (mut acked, mut planned) = (std::collections::BTreeMap::<Name, u64>::new(), None);
+        for _ in 0..200 {
+            let (text, last) = (format!("s{}", random.u8(..3)), member.topic.last_seq());
+            match random.u8(..12) {
+                _ if !acked.contains_key(&name(&text)) => {
+                    member.subscribe(&text, FILTERS[random.usize(..FILTERS.len())]);
+                    acked.insert(name(&text), member.topic.first_seq() - 1);
+                }
+                0 => {
+                    member.apply(Command::RemoveSubscription { name: name(&text) });
+                    acked.remove(&name(&text));
+                }
+                1..4 if last > 0 => {
+                    let through = random.u64(1..=last).max(member.topic.first_seq() - 1);
+                    member.ack(&text, 1..through + 1);
+                    acked.entry(name(&text)).and_modify(|acked| *acked = through.max(*acked));
+                }
+                4..8 => match planned.take() {
+                    Some(trim) => drop(member.apply(trim)),
+                    None => planned = retention.plan(&member).await.unwrap(),
+                },
+                _ => member.publish(&[(); 3].map(|()| ["a", "b", "y", "y", "y"][random.usize(..5)]), 0),
+            }
+            for (name, row) in member.topic.subscriptions_after(None) {
+                for (seq, event) in member.runs.iter().flat_map(|run| run.seqs().zip(run.batch.events())) {
+                    let is_due = seq > acked[name] && matches_any(&row.settings().subjects, event.subject);
+                    assert!(!is_due || row.owed(&(seq..seq + 1)).count() == 1, "seed {seed}, event {seq}");
+                }
+            }
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_filtered_gap_begins_at_the_first_event_that_was_lost() {
+    let (mut member, mut retention) = Member::new(vec![TopicSetting::MaxBytes(Some(1))]).await;
+    for (text, filter) in [("none", "x"), ("acked", "a"), ("late", "a"), ("first", "b")] {
+        member.subscribe(text, &[filter]);
+    }
+    (0..2 * RETENTION_READS).for_each(|_| member.publish(&["other"], 0));
+    let at = member.topic.last_seq();
+    member.publish(&["a", "b", "a", "other"], 0);
+    member.ack("acked", at + 1..at + 4);
+    member.ack("late", at + 1..at + 2);
+    assert_eq!(member.round(&mut retention).await, at + 5);
+    let floors = |member: &Member| {
+        ["none", "acked", "late", "first"]
+            .map(|text| member.topic.subscription(&name(text)).unwrap().floor() - at)
+    };
+    assert_eq!(floors(&member), [4, 4, 2, 1]);
+
+    member.ack("late", 1..at + 5);
+    member.publish(&["other"], 0);
+    member.round(&mut retention).await;
+    assert_eq!(floors(&member), [5, 5, 5, 1]);
 }

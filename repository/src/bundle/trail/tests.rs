@@ -112,7 +112,13 @@ async fn records_stay_with_their_events_and_pruning_comes_to_an_end() {
     let keeping =
         |member: &Replica| member.content.topic.read().trail_keeping().map(|it| (it.age, it.events_from));
     assert_eq!(keeping(&member), None);
-    member.apply(Command::Trim(Trim { first_seq: 3, dropped_bytes: 0, acked: None, kept: Vec::new() }));
+    member.apply(Command::Trim(Trim {
+        losses: None,
+        first_seq: 3,
+        dropped_bytes: 0,
+        acked: None,
+        kept: Vec::new(),
+    }));
     assert_eq!(keeping(&member), Some((LEAST_TRAIL_AGE, Some(3))));
     member.apply(Command::Steward(Stewardship::Close));
     assert_eq!(keeping(&member), None);

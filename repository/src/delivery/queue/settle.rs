@@ -1,5 +1,6 @@
 //! What becomes of events that were sent: the client's word, and the passing of time.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 use std::time::Duration;
 
@@ -42,6 +43,33 @@ impl Queue {
                 consumer.recall(pool, view.now);
             }
         }
+        if !view.row.settings().subjects.is_empty() {
+            self.skip_before(&settle.acks);
+        }
+    }
+
+    /// Reports what the filter passed over between each ACK and the held number before it. While an
+    /// old event holds [`Queue::through`] back, the row would otherwise keep a range for each ACK.
+    fn skip_before(&mut self, acks: &[Range<u64>]) {
+        let end = acks.iter().map(|seqs| seqs.start).max().unwrap_or(0).min(self.pool.cursor);
+        let Pool { ready, waiting, buried, reports, .. } = &mut self.pool;
+        // An ACK is in no held range, so their ends tell which one comes before it.
+        let mut held = BTreeSet::new();
+        let mut hold = |ranges: &mut dyn Iterator<Item = Range<u64>>| {
+            held.extend(ranges.take_while(|seqs| seqs.start < end).map(|seqs| seqs.end));
+        };
+        hold(&mut ready.iter().map(|(seqs, _)| seqs.clone()));
+        hold(&mut waiting.iter().map(|(seqs, _)| seqs));
+        hold(&mut buried.iter().cloned());
+        for consumer in self.consumers.values() {
+            hold(&mut consumer.picks().iter().map(|pick| pick.seqs.clone()));
+            hold(&mut consumer.sent.iter().map(|(seqs, _)| seqs));
+            hold(&mut consumer.taken.iter().map(|(seqs, _)| seqs));
+        }
+        let starts = acks.iter().map(|seqs| seqs.start).filter(|start| *start <= end);
+        let passed = starts.filter_map(|start| Some(*held.range(..=start).next_back()?..start));
+        let passed: RangeSet<u64> = passed.filter(|seqs| !seqs.is_empty()).collect();
+        reports.extend(passed.into_iter().map(|seqs| Report { seqs, attempt: 0, verdict: Verdict::Skipped }));
     }
 
     /// Does what is due for this consumer and for the pool, and says if there was anything.

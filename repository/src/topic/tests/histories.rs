@@ -89,6 +89,10 @@ impl Dice<'_> {
             dropped_bytes: self.or_odd(self.1.stored_bytes() / 2),
             acked,
             kept,
+            losses: self.0.bool().then(|| {
+                let matches = [("a".parse().unwrap(), vec![self.seqs(), self.seqs()])].into();
+                crate::topic::Losses { serial: self.or_odd(self.1.serial()), matches }
+            }),
         })
     }
 

@@ -149,7 +149,7 @@ impl Runner {
         let event =
             |seq| self.log.iter().find(|run| run.seqs().contains(&seq)).map(|run| run.slice(seq..seq + 1));
         let kept = keep.iter().cloned().flatten().filter_map(event).collect();
-        Command::Trim(Trim { first_seq, dropped_bytes, acked, kept })
+        Command::Trim(Trim { first_seq, dropped_bytes, acked, kept, losses: None })
     }
 
     /// The fence is the current one, unless the line names another.

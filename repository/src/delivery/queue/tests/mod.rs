@@ -102,7 +102,7 @@ impl Bench {
 
     fn trim(&mut self, first_seq: u64, keep: &[u64]) {
         let kept = keep.iter().map(|&seq| self.stored(seq).slice(seq..seq + 1)).collect();
-        self.apply(Command::Trim(Trim { first_seq, dropped_bytes: 0, acked: None, kept }));
+        self.apply(Command::Trim(Trim { first_seq, dropped_bytes: 0, acked: None, kept, losses: None }));
     }
 
     fn stored(&self, seq: u64) -> &Run {

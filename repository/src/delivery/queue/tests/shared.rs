@@ -63,3 +63,18 @@ fn a_new_leader_waits_for_the_other_consumers_to_come_back() {
     bench.wait(RECONNECT_GRACE);
     assert_eq!(bench.drain(first), [(3..4, 1)]);
 }
+
+#[test]
+fn an_event_that_is_never_settled_does_not_make_the_row_grow() {
+    let filter = SubscriptionSetting::Subjects(vec!["a".parse().unwrap()]);
+    let mut bench = Bench::new(0, &[filter, SubscriptionSetting::Shared(true)]);
+    bench.publish(&["a", "b"].repeat(100));
+    let id = bench.join(u32::MAX, None, &[]);
+    assert_eq!(bench.drain(id).len(), 100);
+    bench.take(id, 1..2);
+    let mut others: Vec<_> = (3..200).step_by(2).filter(|seq| *seq != 101).collect();
+    fastrand::Rng::with_seed(1).shuffle(&mut others);
+    others.into_iter().for_each(|seq| bench.ack(id, seq..seq + 1));
+    let owed: Seqs = bench.topic.subscription(&name()).unwrap().owed(&(1..201)).collect();
+    assert_eq!(owed, [1..2, 100..102, 200..201]);
+}
