@@ -2,12 +2,10 @@
 
 use std::fs::File;
 use std::io::{BufRead, BufReader, Read};
-use std::path::Path;
 
-use rustix::pty::{OpenptFlags, grantpt, openpt, ptsname, unlockpt};
 use serde_json::Value;
 
-use crate::harness::{Cluster, Signal, assert_same_lines, numbered, wait_until};
+use crate::harness::{Cluster, Signal, assert_same_lines, numbered, on_terminal, wait_until};
 
 fn billing(cluster: &Cluster) -> Value {
     cluster.cli("subscription info orders billing").object()
@@ -170,20 +168,6 @@ fn a_gap_is_reported_or_fails() {
     assert_eq!(cluster.cli("sub orders --as billing -e --json").ok().stdout, "");
 }
 
-/// What a command writes to a terminal.
-fn on_terminal(cluster: &Cluster, arguments: &str) -> String {
-    let master = openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC).unwrap();
-    grantpt(&master).and_then(|()| unlockpt(&master)).unwrap();
-    let path = ptsname(&master, Vec::new()).unwrap().into_string().unwrap();
-    let flags = rustix::fs::OFlags::WRONLY | rustix::fs::OFlags::NOCTTY | rustix::fs::OFlags::CLOEXEC;
-    let terminal = rustix::fs::open(Path::new(&path), flags, rustix::fs::Mode::empty()).unwrap();
-    cluster.cli(arguments).stdout(terminal).ok();
-    let mut shown = Vec::new();
-    // Linux ends a terminal's output with an error instead of a read of no bytes.
-    let _ = File::from(master).read_to_end(&mut shown);
-    String::from_utf8(shown).unwrap().replace("\r\n", "\n")
-}
-
 #[test]
 fn a_terminal_gets_no_control_characters_and_a_pipe_the_exact_bytes() {
     let cluster = Cluster::with_orders(1);
@@ -193,7 +177,9 @@ fn a_terminal_gets_no_control_characters_and_a_pipe_the_exact_bytes() {
     cluster.cli("nak orders billing 1").ok();
     for command in ["replay orders", "subscription info orders billing", "dead ls orders billing"] {
         for format in ["", "--json"] {
-            let shown = on_terminal(&cluster, &format!("{command} {format}"));
+            let shown = on_terminal(|terminal| {
+                drop(cluster.cli(&format!("{command} {format}")).stdout(terminal).ok())
+            });
             assert!(shown.contains("[2J"), "{command}: {shown:?}");
             assert!(!shown.contains(|c: char| c.is_control() && c != '\n'), "{command}: {shown:?}");
         }

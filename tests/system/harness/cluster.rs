@@ -1,8 +1,9 @@
 use std::collections::BTreeMap;
 use std::ops::Deref;
 use std::path::PathBuf;
+use std::time::Duration;
 
-use super::{Cli, Port, Process, Sandbox, Signal, wait_for, wait_until};
+use super::{Cli, Port, Process, Proxy, Sandbox, Signal, wait_for, wait_until};
 
 /// Repositories in processes of their own. It is also the [`Sandbox`] where commands run.
 pub struct Cluster {
@@ -13,6 +14,8 @@ pub struct Cluster {
 struct Repository {
     port: Port,
     flags: String,
+    /// What other repositories reach it through, if not directly.
+    link: Option<Proxy>,
     /// One for each start, so that a failing test shows every log. Only the last may be running.
     runs: Vec<Process>,
 }
@@ -100,21 +103,56 @@ impl Cluster {
 
     /// Gives a repository its port and flags, without starting it.
     pub fn declare(&mut self, name: &str, flags: &str) {
-        let repository = Repository { port: Port::reserve(), flags: flags.into(), runs: Vec::new() };
+        let repository =
+            Repository { port: Port::reserve(), flags: flags.into(), link: None, runs: Vec::new() };
         assert!(self.repositories.insert(name.into(), repository).is_none(), "{name} exists");
     }
 
     /// Starts a repository that is not running, and waits until it listens. If there are others, it
     /// gets `--join` with every address, so that it never founds a second cluster.
     pub fn restart(&mut self, name: &str) {
-        let join =
-            if self.repositories.len() > 1 { format!("--join {}", self.addresses()) } else { "".into() };
+        let seed = |it: &Repository| it.link.as_ref().map_or_else(|| it.port.address(), Proxy::address);
+        let seeds: Vec<_> = self.repositories.values().map(seed).collect();
+        let join = if seeds.len() > 1 { format!("--join {}", seeds.join(",")) } else { "".into() };
         let Repository { port, flags, .. } = &self.repositories[name];
         let arguments =
             format!("serve --name {name} --data {name} --listen {} {join} {flags}", port.address());
         let process = self.sandbox.cli(&arguments).spawn();
         self.repositories.get_mut(name).unwrap().runs.push(process);
         self.process(name).wait_for_status("is listening on");
+    }
+
+    /// Gives a repository another port for its next start, and returns the old one.
+    pub fn change_address(&mut self, name: &str) -> Port {
+        std::mem::replace(&mut self.repositories.get_mut(name).unwrap().port, Port::reserve())
+    }
+
+    /// `size` repositories that reach each other through proxies. Clients reach them directly.
+    pub fn with_proxied_links(size: usize, round_trip: Duration) -> Self {
+        let mut cluster = Self::empty();
+        for name in ('a'..).take(size).map(String::from) {
+            cluster.declare(&name, "");
+            let (address, link) = (cluster.address(&name), Proxy::to(&cluster.address(&name)));
+            link.set_round_trip(round_trip);
+            cluster.set_flags(&name, &format!("--advertise {} --advertise-client {address}", link.address()));
+            cluster.repositories.get_mut(&name).unwrap().link = Some(link);
+            cluster.restart(&name);
+            cluster.process(&name).wait_for_status("has joined");
+        }
+        cluster.wait_until_whole();
+        cluster
+    }
+
+    /// The proxies of [`Cluster::with_proxied_links`].
+    pub fn links(&self) -> impl Iterator<Item = &Proxy> {
+        self.repositories.values().filter_map(|it| it.link.as_ref())
+    }
+
+    /// Silences every proxied link to and from a repository.
+    pub fn cut_off(&mut self, name: &str) {
+        let id = self.process(name).id();
+        self.links().for_each(|link| link.silence_process(id));
+        self.repositories[name].link.as_ref().expect("proxied links").silence();
     }
 
     /// `kill -9`.

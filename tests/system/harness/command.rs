@@ -11,12 +11,13 @@ use super::{Finished, Process};
 pub struct Cli {
     command: Command,
     stdout: Option<Stdio>,
+    stderr: Option<Stdio>,
 }
 
 impl Cli {
     pub(super) fn new(mut command: Command) -> Self {
         command.stdin(Stdio::null());
-        Self { command, stdout: None }
+        Self { command, stdout: None, stderr: None }
     }
 
     /// Adds one argument, spaces and all.
@@ -50,8 +51,13 @@ impl Cli {
         self
     }
 
+    pub fn stderr(mut self, stderr: impl Into<Stdio>) -> Self {
+        self.stderr = Some(stderr.into());
+        self
+    }
+
     pub fn spawn(self) -> Process {
-        Process::spawn(self.command, self.stdout)
+        Process::spawn(self.command, self.stdout, self.stderr)
     }
 
     /// Runs it to its end, whatever the exit code.

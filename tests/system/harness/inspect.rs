@@ -15,6 +15,23 @@ impl Cluster {
         names.collect::<Vec<_>>().join(",")
     }
 
+    #[track_caller]
+    pub fn voters(&self, topic: &str) -> String {
+        self.named(&format!("bundle ls {topic}"), |member| member["role"] == "voter")
+    }
+
+    /// The row of `bundle ls` for a repository, or null.
+    #[track_caller]
+    pub fn member(&self, topic: &str, name: &str) -> Value {
+        let members = self.cli(&format!("bundle ls {topic}")).json();
+        members.into_iter().find(|member| member["name"] == name).unwrap_or_default()
+    }
+
+    #[track_caller]
+    pub fn topic_number(&self, topic: &str, key: &str) -> u64 {
+        self.cli(&format!("topic info {topic}")).object()[key].as_u64().unwrap()
+    }
+
     /// Waits until `bundle check` passes.
     #[track_caller]
     pub fn wait_until_equal(&self, topic: &str) {
@@ -40,6 +57,12 @@ impl Cluster {
     pub fn files(&self, name: &str, suffix: &str) -> Vec<PathBuf> {
         let files = self.copies(name).into_iter().flat_map(entries);
         files.filter(|file| file.to_string_lossy().ends_with(suffix)).collect()
+    }
+
+    /// The bytes of topics' logs and checkpoints on a repository's disk. Looking wakes no topic.
+    pub fn log_bytes(&self, name: &str) -> u64 {
+        let files = [".log", ".checkpoint"].into_iter().flat_map(|suffix| self.files(name, suffix));
+        files.filter_map(|file| file.metadata().ok()).map(|file| file.len()).sum()
     }
 
     /// Whether some log on a repository's disk holds `text`. Looking wakes no topic.

@@ -14,18 +14,24 @@
 mod cluster;
 mod command;
 mod inspect;
+mod load;
 mod port;
 mod process;
+mod proxy;
 mod sandbox;
+mod terminal;
 
 use std::time::{Duration, Instant};
 
 pub use cluster::Cluster;
 pub use command::Cli;
+pub use load::{Load, padded};
 pub use port::Port;
 pub use process::{Finished, Process};
+pub use proxy::Proxy;
 pub use rustix::process::Signal;
 pub use sandbox::Sandbox;
+pub use terminal::on_terminal;
 
 /// How long anything may take before the test fails. It allows for debug builds on a busy machine.
 pub const DEADLINE: Duration = Duration::from_secs(120);

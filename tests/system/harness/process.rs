@@ -20,10 +20,10 @@ pub struct Process {
 }
 
 impl Process {
-    pub(super) fn spawn(mut command: Command, redirected: Option<Stdio>) -> Self {
+    pub(super) fn spawn(mut command: Command, out: Option<Stdio>, err: Option<Stdio>) -> Self {
         let (stdout, stderr) = (tempfile::tempfile().unwrap(), tempfile::tempfile().unwrap());
-        command.stdout(redirected.unwrap_or_else(|| stdout.try_clone().unwrap().into()));
-        command.stderr(stderr.try_clone().unwrap());
+        command.stdout(out.unwrap_or_else(|| stdout.try_clone().unwrap().into()));
+        command.stderr(err.unwrap_or_else(|| stderr.try_clone().unwrap().into()));
         let arguments: Vec<_> = command.get_args().map(|argument| argument.to_string_lossy()).collect();
         let arguments = arguments.join(" ");
         Self { child: command.spawn().unwrap(), arguments, stdout, stderr }
@@ -64,6 +64,10 @@ impl Process {
             (held || !running).then_some(held)
         });
         assert!(held, "the process ended before {what}");
+    }
+
+    pub fn id(&self) -> u32 {
+        self.child.id()
     }
 
     pub fn is_running(&mut self) -> bool {
