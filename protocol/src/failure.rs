@@ -38,6 +38,8 @@ pub enum Code {
     Denied,
     /// An event does not bear the signature that its reader asked for.
     Unverified,
+    /// A disk that the events need has only its reserve left. Trying again helps once there is room.
+    DiskFull,
 }
 
 /// A failed request: its kind, and a sentence that names the cause.

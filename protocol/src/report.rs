@@ -45,6 +45,12 @@ pub struct RepositoryInfo {
     /// The user whose topics alone it holds.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub owner: Option<Name>,
+    /// Its copies, of topics or of the catalog, that are damaged or have failed.
+    #[serde(skip_serializing_if = "is_default")]
+    pub damaged: u64,
+    /// Whether its disk has no room for events.
+    #[serde(skip_serializing_if = "is_default")]
+    pub disk_full: bool,
 }
 
 /// A key that a repository has, or has had. `Display` gives it as a signed-note verifier key.
@@ -136,6 +142,9 @@ pub struct MemberInfo {
     pub joining: bool,
     /// Whether it is being removed.
     pub leaving: bool,
+    /// What is wrong with its files, if anything.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub problem: Option<String>,
 }
 
 /// The repositories that hold a topic.
@@ -202,4 +211,8 @@ pub struct SubscriptionInfo {
 pub struct CheckReport {
     /// One sentence for each thing that is wrong. The check passed if there are none.
     pub problems: Vec<String>,
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
 }

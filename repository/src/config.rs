@@ -1,10 +1,13 @@
 //! How a repository is started.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use restante_protocol::{JoinToken, Name};
 
-use crate::limits::{DEFAULT_CATCH_UP_RATE, DEFAULT_SEGMENT_BYTES};
+use crate::limits::{
+    DEFAULT_CATCH_UP_RATE, DEFAULT_SCRUB_INTERVAL, DEFAULT_SCRUB_RATE, DEFAULT_SEGMENT_BYTES,
+};
 
 /// The settings of one repository. None of them affects what a topic's log means.
 #[derive(Clone, Debug)]
@@ -41,6 +44,12 @@ pub struct Config {
     pub catch_up_rate: u64,
     /// The size at which a segment file is closed.
     pub segment_bytes: u64,
+    /// Bytes of the disk that events may not take. By default 256 MiB, or an eighth of a small disk.
+    pub disk_reserve: Option<u64>,
+    /// Bytes a second that the search for damage reads.
+    pub scrub_rate: u64,
+    /// The pause between two such searches.
+    pub scrub_interval: Duration,
 }
 
 impl Config {
@@ -66,6 +75,9 @@ impl Config {
             owner: None,
             catch_up_rate: DEFAULT_CATCH_UP_RATE,
             segment_bytes: DEFAULT_SEGMENT_BYTES,
+            disk_reserve: None,
+            scrub_rate: DEFAULT_SCRUB_RATE,
+            scrub_interval: DEFAULT_SCRUB_INTERVAL,
         }
     }
 }

@@ -25,7 +25,7 @@ impl MemberId {
         Self(u64::from(serial) << 32 | u64::from(repository.0))
     }
 
-    /// A repository's member of the catalog.
+    /// A repository's first member of the catalog.
     pub fn of_catalog(repository: RepositoryId) -> Self {
         Self::new(0, repository)
     }

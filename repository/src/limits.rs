@@ -62,6 +62,38 @@ pub(crate) const FIRST_REOPEN: Duration = Duration::from_millis(100);
 pub(crate) const MAX_REOPEN: Duration = Duration::from_secs(5);
 /// Members that a repository repairs at once. Each may hold two segments in memory.
 pub(crate) const CONCURRENT_REPAIRS: usize = 4;
+/// Bytes of records or of a checkpoint in one answer to a damaged member. Answers pass bulk data.
+pub(crate) const REPAIR_PAGE_BYTES: usize = 2 * MIB;
+/// Times that a member may stop for damage which no file shows, before it is replaced.
+pub(crate) const MAX_UNEXPLAINED_STOPS: u32 = 3;
+/// Bytes a second that the scrub reads. A terabyte takes a day and a half.
+pub(crate) const DEFAULT_SCRUB_RATE: u64 = 8 * MIB as u64;
+/// The pause between two rounds of the scrub.
+pub(crate) const DEFAULT_SCRUB_INTERVAL: Duration = Duration::from_secs(12 * 3600);
+/// The wait before the first round, which leaves a start to itself.
+pub(crate) const FIRST_SCRUB: Duration = Duration::from_secs(10);
+/// The least that a file counts for in the scrub's pace, so that many small topics cost little.
+pub(crate) const SCRUB_FILE_BYTES: u64 = 128 * KIB as u64;
+/// Bytes that the scrub reads at once.
+pub(crate) const SCRUB_READ_BYTES: usize = MIB;
+/// Times that a file of a running member must fail its check. Once may be a write at that moment.
+pub(crate) const SCRUB_ATTEMPTS: u32 = 3;
+/// The pause between two of them.
+pub(crate) const SCRUB_RETRY: Duration = Duration::from_millis(50);
+/// Bytes of a disk that events may not take: room for writes in flight, checkpoints and repairs.
+pub(crate) const DEFAULT_DISK_RESERVE: u64 = 256 * MIB as u64;
+/// On a small disk, the reserve is one part in this many.
+pub(crate) const DISK_PER_RESERVE: u64 = 8;
+/// How long opening a publisher waits for disks that are nearly full, before it blames them.
+pub(crate) const FULL_DISK_PATIENCE: Duration = Duration::from_secs(2);
+/// How long a failed member of the catalog waits for room, before it is opened again without.
+pub(crate) const FULL_CATALOG_PAUSE: Duration = Duration::from_secs(30);
+/// With fewer free inodes than this, a disk counts as full.
+pub(crate) const RESERVED_INODES: u64 = 128;
+/// Appended bytes after which the free space is measured again.
+pub(crate) const SPACE_CHECK_BYTES: u64 = 64 * KIB as u64;
+/// How often it is measured anyway, for what others write and delete.
+pub(crate) const SPACE_CHECK_INTERVAL: Duration = Duration::from_secs(1);
 
 // Retention
 

@@ -45,9 +45,9 @@ impl Repository {
         disk: Arc<dyn Disk>,
         config: Config,
     ) -> Result<Self, StartError> {
-        if config.segment_bytes < MIN_SEGMENT_BYTES || config.catch_up_rate == 0 {
+        if config.segment_bytes < MIN_SEGMENT_BYTES || config.catch_up_rate == 0 || config.scrub_rate == 0 {
             return Err(StartError(format!(
-                "a segment needs at least {MIN_SEGMENT_BYTES} bytes, and the catch-up rate must be above zero"
+                "a segment needs at least {MIN_SEGMENT_BYTES} bytes, and the catch-up and scrub rates must be above zero"
             )));
         }
         if config.secure && config.insecure {
@@ -63,6 +63,7 @@ impl Repository {
         let data = DataDir::open(disk, &path, config.segment_bytes, host.random())
             .await
             .map_err(|error| StartError(error.to_string()))?;
+        data.set_reserve(config.disk_reserve).await.map_err(unusable)?;
         let listener = host.network.listen(&config.listen).await.map_err(|error| {
             StartError(format!(
                 "cannot listen on {}: {error}; choose another address with --listen",
@@ -106,6 +107,7 @@ impl Repository {
         };
         let gateway = Arc::new(Gateway::new(node.clone(), Arc::default()));
         let gateway = tokio::spawn(gateway.listen(listener, stop.clone()));
+        tokio::spawn(node.clone().keep_catalog());
         if !has_cluster {
             tokio::spawn(node.clone().keep_joining());
         }

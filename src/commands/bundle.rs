@@ -140,4 +140,5 @@ fn row(member: &MemberInfo) -> Row {
         .with("last_seq", member.last_seq)
         .with("joining", member.joining)
         .with("leaving", member.leaving)
+        .with("problem", member.problem.as_deref())
 }

@@ -126,6 +126,8 @@ fn row(repository: &RepositoryInfo) -> Row {
         .with("up", repository.up)
         .with("version", repository.version.as_str())
         .with("topics", repository.topics)
+        .with("damaged", repository.damaged)
+        .with("disk_full", repository.disk_full)
         .with("catalog_voter", repository.catalog_voter)
         .with("replay_only", repository.replay_only)
         .with("owner", repository.owner.as_ref())

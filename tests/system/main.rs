@@ -3,7 +3,9 @@
 mod access;
 mod administration;
 mod audit;
+mod damage;
 mod exec;
+mod full_disk;
 mod harness;
 mod local;
 mod membership;

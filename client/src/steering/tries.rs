@@ -129,7 +129,11 @@ impl Tries {
     /// The same, for a session that was waiting for no answer. The timeout begins now, unless
     /// sessions keep failing as soon as they open.
     pub fn failed_at_rest(&mut self, repository: &Name, error: Error) -> Result<()> {
-        if self.last.is_none() || self.was_stable() {
+        // However slowly a session gets to the same damage again, it has not made progress.
+        let is_stuck = [Some(&error), self.last.as_ref()]
+            .iter()
+            .all(|it| it.is_some_and(|it| it.kind() == ErrorKind::Storage));
+        if self.last.is_none() || (self.was_stable() && !is_stuck) {
             self.renew();
         }
         self.failed(repository, error)

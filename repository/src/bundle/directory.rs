@@ -8,6 +8,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use parking_lot::{Mutex, RwLock};
 use restante_protocol::{Code, Failure, Timestamp, codec};
+use serde::{Deserialize, Serialize};
 use tokio::sync::{Notify, watch};
 use tokio::time::{sleep, timeout};
 use uuid::Uuid;
@@ -15,19 +16,27 @@ use uuid::Uuid;
 use super::compaction::{Compaction, Holdings};
 use super::decode;
 use super::member::outcome_of;
-use super::note::Note;
 use super::reconcile::Reconciler;
 use crate::catalog::{CATALOG, Catalog, Command, Outcome};
-use crate::consensus::{Context, Fault, Group, Machine, Replica};
+use crate::consensus::{Context, Fault, Group, Machine, Replica, salvage};
 use crate::ids::MemberId;
 use crate::limits::{BRIEF_BARRIER, CATALOG_ATTEMPTS, RECONCILE_INTERVAL};
 use crate::peer::Peers;
-use crate::storage::GroupDir;
+use crate::storage::{Founding, GroupDir, Trouble};
 
 pub(crate) struct Directory {
     pub(super) context: Arc<Context>,
     group: Arc<Group>,
     content: Arc<CatalogContent>,
+}
+
+/// What the member keeps in its vote file.
+#[derive(Default, Serialize, Deserialize)]
+struct Note {
+    /// The log is committed through this index.
+    committed: Option<u64>,
+    /// The serial of the member's id. It is 0 unless the member has replaced a damaged one.
+    serial: u32,
 }
 
 #[derive(Default)]
@@ -78,11 +87,17 @@ impl Directory {
     pub async fn open(context: Arc<Context>, dir: GroupDir) -> io::Result<Arc<Self>> {
         let log = dir.open_log().await?;
         let content = Arc::new(CatalogContent::default());
-        let committed = Note::decode(&log.note()).committed;
-        let replica = Replica::open(dir, log, content.clone(), committed).await?;
-        let me = MemberId::of_catalog(context.peers.me());
-        let group =
-            Group::start(context.clone(), (CATALOG, me), "the catalog".into(), replica, Vec::new()).await?;
+        let started = async {
+            let note = log.note();
+            let note: Note = if note.is_empty() { Note::default() } else { decode(&note)? };
+            let replica = Replica::open(dir, log.clone(), content.clone(), note.committed).await?;
+            let me = MemberId::new(note.serial, context.peers.me());
+            Group::start(context.clone(), (CATALOG, me), "the catalog".into(), replica, Vec::new()).await
+        };
+        let group = match started.await {
+            Ok(group) => group,
+            Err(error) => return log.close().await.and(Err(error)),
+        };
         let wish_changed = content.own_wish_changed.clone();
         let directory = Arc::new(Self { context, group: group.clone(), content });
         group.spawn(
@@ -96,6 +111,19 @@ impl Directory {
             .run(),
         );
         Ok(directory)
+    }
+
+    /// The files of an empty member with this id.
+    pub fn founding_of(member: MemberId) -> Founding {
+        let note = Note { committed: None, serial: member.serial() };
+        Founding { note: codec::encode(&note).into(), ..Founding::default() }
+    }
+
+    /// As much of the catalog as a damaged member's files still show.
+    pub async fn salvage(dir: &GroupDir) -> Catalog {
+        let content = CatalogContent::default();
+        salvage(dir, &content, u64::MAX).await.ok();
+        content.catalog.into_inner()
     }
 
     pub fn group(&self) -> &Arc<Group> {
@@ -204,12 +232,17 @@ impl Directory {
     async fn save_note(&self) -> io::Result<()> {
         let replica = self.group.replica();
         replica.log().flushed().await?;
-        Note { committed: replica.settled_index(), due: None }.save(replica.log()).await
+        let note =
+            codec::encode(&Note { committed: replica.settled_index(), serial: self.group.me().serial() });
+        if replica.log().note() == note { Ok(()) } else { replica.log().save_note(note.into()).await }
     }
 
     pub async fn close(&self) -> io::Result<()> {
         self.group.stop().await;
-        let saved = self.save_note().await;
-        self.group.replica().close().await.and(saved)
+        let (saved, replica) = (self.save_note().await, self.group.replica());
+        match replica.dir().alarm().trouble() {
+            Some(Trouble::Damaged { .. }) => replica.close_and_shed_log().await,
+            _ => replica.close().await.and(saved),
+        }
     }
 }

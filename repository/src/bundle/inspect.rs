@@ -19,6 +19,8 @@ pub(crate) struct Status {
     pub last_seq: u64,
     /// The applied index and a hash of the state there, if that was asked for.
     pub fingerprint: Option<(Option<u64>, [u8; 32])>,
+    /// The damage that it runs with.
+    pub scars: Vec<String>,
 }
 
 /// A hash of whole batches, with their numbers, times and publishers.
@@ -41,6 +43,7 @@ impl Member {
             first_seq: progress.first_seq,
             last_seq: progress.last_seq,
             fingerprint: with_fingerprint.then(|| self.group.replica().fingerprint()),
+            scars: Vec::new(),
         }
     }
 

@@ -20,6 +20,8 @@ use super::{Directory, decode};
 use crate::consensus::{Group, Proposed, Stored, commands_of};
 use crate::ids::{MemberId, RepositoryId};
 use crate::index::{Location, TopicIndex};
+use crate::limits::FULL_DISK_PATIENCE;
+use crate::storage::is_damage;
 use crate::topic::{Actor, Command, Outcome, Topic};
 
 pub(crate) struct Member {
@@ -118,6 +120,36 @@ impl Member {
         outcome_of(&stored)
     }
 
+    /// Refuses events while the disks that would have to store them have only their reserve left.
+    pub fn check_room(&self) -> Result<(), Failure> {
+        let full = self.group.full_disks();
+        if full.is_empty() {
+            return Ok(());
+        }
+        let names: Vec<_> =
+            self.directory.read(|catalog| full.iter().map(|id| catalog.name_of(*id).to_string()).collect());
+        Err(Code::DiskFull.because(format!(
+            "topic {} takes no events while the disk of {} is nearly full: free some space, or trim or remove topics",
+            self.name,
+            names.join(" and of ")
+        )))
+    }
+
+    /// Proposes a command that is harmless if it is stored late, and waits little for full disks.
+    pub async fn propose_unless_stuck(&self, actor: &Actor, command: Command) -> Result<Outcome, Failure> {
+        let stuck = async {
+            loop {
+                tokio::time::sleep(FULL_DISK_PATIENCE).await;
+                self.check_room()?;
+            }
+        };
+        tokio::select! {
+            biased;
+            outcome = self.propose(actor, command) => outcome.or_else(|failure| self.check_room().and(Err(failure))),
+            refusal = stuck => refusal,
+        }
+    }
+
     /// Waits until this member has applied everything that was confirmed before the call.
     pub async fn barrier(&self) -> Result<(), Failure> {
         self.group.barrier().await
@@ -156,7 +188,12 @@ impl Member {
             }
             let locations =
                 self.index().locate(held.clone(), max_bytes).await.map_err(|error| self.report(&error))?;
-            let runs = self.read_at(&locations, max_bytes).await.map_err(|error| self.report(&error))?;
+            let runs = match self.read_at(&locations, max_bytes).await {
+                // A reader gets every event before the damage.
+                Err(error) if is_damage(&error) => self.read_at(&locations[..1], 0).await,
+                runs => runs,
+            };
+            let runs = runs.map_err(|error| self.report_lost(&error, locations[0].seqs()))?;
             if runs.first().is_some_and(|run| run.seq <= held.start) {
                 return Ok(runs);
             }
@@ -184,7 +221,12 @@ impl Member {
                     locations.split_at(locations.partition_point(|at| at.entry == record.index));
                 let commands = if here.is_empty() { Vec::new() } else { commands_of(record)? };
                 for location in here {
-                    runs.push(run_at(&commands, location)?);
+                    let Some(run) = run_at(&commands, location)? else {
+                        self.index().reset().await?;
+                        let why = format!("the index and the log disagree about event {}", location.seq);
+                        return Err(std::io::Error::other(why));
+                    };
+                    runs.push(run);
                 }
             }
         }
@@ -196,11 +238,9 @@ impl Member {
     }
 }
 
-fn run_at(commands: &[Bytes], location: &Location) -> std::io::Result<Run> {
+fn run_at(commands: &[Bytes], location: &Location) -> std::io::Result<Option<Run>> {
     let command: Option<(Actor, Command)> =
         commands.get(location.command as usize).map(decode).transpose()?;
     let run = command.and_then(|(_, command)| command.run(location.seq, location.time));
-    run.filter(|run| run.batch.count() == location.count).ok_or_else(|| {
-        std::io::Error::other(format!("the index and the log disagree about event {}", location.seq))
-    })
+    Ok(run.filter(|run| run.batch.count() == location.count))
 }

@@ -17,6 +17,7 @@ mod retention;
 mod shelf;
 mod sickbay;
 mod stock;
+mod toll;
 mod trail;
 mod upkeep;
 
@@ -32,6 +33,8 @@ pub(crate) use self::member::{Member, Pending};
 pub(crate) use self::shelf::{Key, Shelf};
 pub(crate) use self::sickbay::Patient;
 pub(crate) use self::stock::Ledger;
+pub(crate) use self::toll::trail_size_at_floor;
+pub(crate) use self::trail::keep::leaf_of_copy;
 pub(crate) use self::trail::{Certified, SignRequest};
 
 pub(crate) fn storage_failure(error: io::Error) -> Failure {

@@ -85,7 +85,7 @@ impl Shelf {
         };
         for group in groups {
             if let storage::Group::Topic(topic, member) = group {
-                // A vote file that cannot be read is reported when the member is loaded.
+                // A vote file that cannot be read is reported when the member is loaded or scrubbed.
                 let note = shelf.data.group(group).note().await.map(|note| Note::decode(&note));
                 shelf.insert(Key { topic, member }, note.unwrap_or_default());
             }
@@ -180,8 +180,8 @@ impl Shelf {
     async fn assemble(self: &Arc<Self>, key: Key, dir: GroupDir) -> io::Result<Arc<Member>> {
         let (name, candidates) = self.listed(key).ok_or_else(|| io::Error::other(absent()))?;
         let (shelf, alarm) = (self.clone(), dir.alarm().clone());
-        let content =
-            Arc::new(Content::new(self.indexes.topic(key.member).await?, Trail::open(dir.clone()).await?));
+        let index = self.indexes.topic(key.member).await?.reporting_to(&alarm);
+        let content = Arc::new(Content::new(index, Trail::open(dir.clone()).await?));
         let log = dir.open_log().await?;
         let started = async {
             let replica =
@@ -302,8 +302,12 @@ impl Shelf {
     /// Deletes a member that has a tombstone.
     pub(super) async fn remove(&self, key: Key, why: Failure) -> io::Result<()> {
         self.shut(key, why).await;
-        self.indexes.remove(key.member).await?;
+        let rows = self.indexes.remove(key.member).await;
         self.data.remove_group(key.into()).await?;
+        // On a full disk the files must go first. Rows that stay are never read: no id is used twice.
+        if rows.is_err() {
+            self.indexes.remove(key.member).await.ok();
+        }
         self.slots.lock().remove(&key);
         self.trouble_changes.send_replace(());
         Ok(())

@@ -3,7 +3,8 @@
 
 use std::collections::BTreeMap;
 use std::io;
-use std::path::PathBuf;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use restante_protocol::{Code, Failure};
@@ -11,7 +12,7 @@ use tokio::sync::watch;
 
 use super::shelf::{Slot, State};
 use super::{Key, Member, Shelf};
-use crate::storage::Trouble;
+use crate::storage::{Room, Trouble};
 
 #[derive(Clone)]
 pub(super) struct Ailment {
@@ -38,12 +39,25 @@ impl Member {
         let code = if dir.alarm().trouble().is_some() { Code::Unavailable } else { Code::Storage };
         code.because(format!("topic {} cannot be read here: {error}", self.name))
     }
+
+    pub(super) fn report_lost(&self, error: &io::Error, seqs: Range<u64>) -> Failure {
+        let mut failure = self.report(error);
+        failure.message += &format!(" (events {} to {})", seqs.start, seqs.end - 1);
+        failure
+    }
 }
 
 impl Shelf {
     pub(super) fn ailment(&self, key: Key, trouble: Trouble) -> Ailment {
         let what = self.directory.read(|catalog| catalog.describe(key.topic));
-        let failure = Code::Unavailable.because(format!("a copy of {what} is being repaired: {trouble}"));
+        let is_lone =
+            self.directory.read(|it| it.bundle(key.topic).is_some_and(|it| it.holders().count() == 1));
+        let failure = match trouble {
+            Trouble::Failed(_) if is_lone && *self.data.room().borrow() != Room::Enough => {
+                Code::Storage.because(format!("{what} cannot be served while the disk is full: {trouble}"))
+            }
+            _ => Code::Unavailable.because(format!("a copy of {what} is being repaired: {trouble}")),
+        };
         Ailment { trouble, failure }
     }
 
@@ -53,6 +67,7 @@ impl Shelf {
         // In a task of its own, because the member's tasks end with it.
         let stopping = tokio::spawn(async move {
             let _changing = slot.changing.lock().await;
+            let is_damaged = matches!(trouble, Trouble::Damaged { .. });
             let ailment = shelf.ailment(key, trouble);
             let old = slot.state.lock().clone();
             match old {
@@ -62,6 +77,11 @@ impl Shelf {
                     member.sessions.close(ailment.failure.clone());
                     shelf.admit(&slot, ailment);
                     member.group.stop().await;
+                    // The index can then say which events were hit.
+                    let settled = member.group.replica().settled_index();
+                    if let Some(settled) = settled.filter(|_| is_damaged) {
+                        member.index().flush(settled, false).await.ok();
+                    }
                     member.group.replica().close().await.ok();
                 }
             }
@@ -82,6 +102,29 @@ impl Shelf {
     pub fn ailing(&self) -> Vec<Key> {
         let ailing = self.states().into_iter().filter(|(_, state)| matches!(state, State::Ailing(_)));
         ailing.map(|(key, _)| key).collect()
+    }
+
+    pub fn is_ailing(&self, key: Key) -> bool {
+        self.check_not_ailing(key).is_err()
+    }
+
+    pub fn check_not_ailing(&self, key: Key) -> Result<(), Failure> {
+        match self.slot(key).map(|slot| slot.state.lock().clone()) {
+            Some(State::Ailing(ailment)) => Err(ailment.failure),
+            _ => Ok(()),
+        }
+    }
+
+    pub fn has_scar(&self, key: Key, file: &Path) -> bool {
+        self.slot(key).is_some_and(|slot| slot.scars.lock().contains_key(file))
+    }
+
+    /// Forgets the damage to files that have been put back or deleted.
+    pub fn keep_scars(&self, key: Key, stays: impl Fn(&Path) -> bool) {
+        let Some(slot) = self.slot(key) else { return };
+        if slot.scars.lock().extract_if(.., |file, _| !stays(file)).count() > 0 {
+            self.trouble_changes.send_replace(());
+        }
     }
 
     /// What is wrong with one member, whether it is closed or runs with damage.
@@ -125,7 +168,7 @@ impl Patient {
         Ok(())
     }
 
-    /// Keeps the member closed. If nothing is `expected` to help, clients are told not to wait.
+    /// Keeps the member closed. If nothing is `expected` to help, clients are told that its disk is at fault.
     pub fn keep(&self, trouble: Trouble, expected: bool) {
         let mut ailment = self.shelf.ailment(self.key, trouble);
         if !expected {

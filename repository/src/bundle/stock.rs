@@ -92,6 +92,11 @@ impl Shelf {
     }
 
     async fn fulfil(self: &Arc<Self>, orders: Orders, ledger: &dyn Ledger) -> io::Result<()> {
+        // This comes first, because it makes room.
+        let mut removed = Ok(());
+        for (key, why) in orders.delete {
+            removed = removed.and(self.remove(key, why).await);
+        }
         let made: Vec<_> = orders.make.iter().map(|(key, _)| *key).collect();
         let make = |(key, founding): (Key, Founding)| async move {
             match self.data.create_group(key.into(), founding).await {
@@ -129,10 +134,7 @@ impl Shelf {
                 shelf.renew(orders.renew).await;
             });
         }
-        for (key, why) in orders.delete {
-            self.remove(key, why).await?;
-        }
-        Ok(())
+        removed
     }
 
     async fn renew(&self, lost: Vec<Key>) {

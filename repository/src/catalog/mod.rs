@@ -345,7 +345,10 @@ impl Catalog {
 
     fn replace_member(&mut self, group: Uuid, old: MemberId, on: RepositoryId) -> Option<Outcome> {
         let (bundle, serial) = self.bundle_mut(group)?;
-        bundle.replace(old, || new_member(serial, group, on)).then_some(Outcome::Done)
+        // A repository's first member of the catalog has no serial, and a later one needs one.
+        let make =
+            || if on == old.repository() { next_member(serial, on) } else { new_member(serial, group, on) };
+        bundle.replace(old, make).then_some(Outcome::Done)
     }
 
     fn retire(&mut self, members: impl IntoIterator<Item = MemberId>) {
@@ -363,6 +366,10 @@ fn new_member(last_serial: &mut u32, group: Uuid, repository: RepositoryId) -> M
     if group == CATALOG {
         return MemberId::of_catalog(repository);
     }
+    next_member(last_serial, repository)
+}
+
+fn next_member(last_serial: &mut u32, repository: RepositoryId) -> MemberId {
     *last_serial += 1;
     MemberId::new(*last_serial, repository)
 }

@@ -7,7 +7,7 @@ use uuid::Uuid;
 use super::{Cluster, Sought};
 use crate::catalog::placement::Placement;
 use crate::catalog::{CATALOG, Catalog, Command, RepositoryEntry, Standing};
-use crate::ids::{MemberId, RepositoryId};
+use crate::ids::RepositoryId;
 use crate::limits::ADMIN_WAIT;
 use crate::topic::Actor;
 
@@ -69,13 +69,15 @@ impl Cluster {
         info.client_address = profile.client_address;
         info.zone = profile.zone;
         info.up = self.peers.is_up(id);
+        let condition = self.peers.condition(id).unwrap_or_default();
+        (info.disk_full, info.damaged) = (condition.is_full, condition.troubles.into());
         info.version = profile.version;
         info.replay_only = profile.replay_only;
         info.owner = profile.owner;
         info.draining = entry.standing != Standing::Active;
         info.catalog_voter = catalog
             .bundle(CATALOG)
-            .is_some_and(|bundle| bundle.settled_voters().any(|voter| voter == MemberId::of_catalog(id)));
+            .is_some_and(|bundle| bundle.settled_voters().any(|voter| voter.repository() == id));
         info.topics =
             catalog.topic_bundles().filter(|(_, bundle)| bundle.holder_on(id).is_some()).count() as u64;
         info

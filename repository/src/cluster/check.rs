@@ -10,6 +10,7 @@ use restante_protocol::{CheckReport, Failure, Name};
 use uuid::Uuid;
 
 use super::Cluster;
+use super::inquiry::Inquiry;
 use crate::bundle::{Key, Status};
 use crate::catalog::{Bundle, CATALOG, Catalog, majority};
 use crate::ids::{MemberId, RepositoryId};
@@ -94,6 +95,10 @@ impl Cluster {
             .flatten()
             .map(|(key, applied)| (key.member, applied.unwrap_or(0)))
             .collect();
+        if stopped.is_none() {
+            problems
+                .extend(join_all(self.health().up.into_iter().map(|id| self.complaints(id))).await.concat());
+        }
         self.read(|catalog| {
             let survey = Survey { catalog, up, applied };
             for (group, bundle) in catalog.bundles() {
@@ -104,6 +109,34 @@ impl Cluster {
             }
         });
         Ok(report(problems))
+    }
+
+    /// What a repository that is up says is wrong with its disk.
+    async fn complaints(&self, id: RepositoryId) -> Vec<String> {
+        let (name, condition) =
+            (self.read(|catalog| catalog.name_of(id)), self.peers.condition(id).unwrap_or_default());
+        let mut problems =
+            Vec::from_iter(condition.is_full.then(|| format!("the disk of {name} is nearly full")));
+        match self.inquire::<Vec<(Uuid, String)>>(id, Inquiry::Troubles).await {
+            Ok(troubles) => problems.extend(troubles.iter().map(|(group, trouble)| {
+                format!("{}: on {name}, {trouble}", self.read(|catalog| catalog.describe(*group)))
+            })),
+            Err(failure) if condition.troubles > 0 => problems.push(format!("on {name}, {failure}")),
+            Err(_) => {}
+        }
+        problems
+    }
+
+    /// Has a member read all its files.
+    async fn examine(&self, key: Key) -> Result<(), String> {
+        let mut after = None;
+        loop {
+            match self.inquire(key.member.repository(), Inquiry::Examine { key, after }).await {
+                Ok(None) => return Ok(()),
+                Ok(last) => after = last,
+                Err(failure) => return Err(format!("{} is not whole: {failure}", self.name(key))),
+            }
+        }
     }
 
     pub(super) async fn check_bundle(&self, topic: &TopicRef) -> Result<CheckReport, Failure> {
@@ -137,6 +170,13 @@ impl Cluster {
         let last = current.iter().map(|(_, status)| status.last_seq).min().unwrap_or(0);
         let keys: Vec<_> = current.into_iter().map(|(key, _)| key).collect();
         problems.extend(self.compare_events(&keys, first..last + 1).await.err());
+        problems.extend(
+            join_all(keys.iter().map(|key| self.examine(*key))).await.into_iter().filter_map(Result::err),
+        );
+        for key in keys {
+            let scars = self.status(key, false).await.map(|status| status.scars).unwrap_or_default();
+            problems.extend(scars.iter().map(|scar| format!("{} is not whole: {scar}", self.name(key))));
+        }
         Ok(report(problems))
     }
 

@@ -29,11 +29,13 @@ impl Cluster {
         group.spawn(self.clone().wake_when_due());
         group.spawn(self.clone().heal());
         group.spawn(self.clone().keep_users_current());
+        group.spawn(self.clone().keep_condition());
+        self.start_scrub(node);
         group.spawn(self.shelf.clone().follow_catalog(node.identity.clone()));
         let (cluster, segment_bytes) = (self.clone(), node.config.segment_bytes);
         group.spawn(async move {
             if let Err(error) = cluster.directory.upkeep(segment_bytes).await {
-                cluster.fatal.send_replace(Some(format!("the catalog cannot use its disk: {error}")));
+                cluster.directory.group().replica().dir().report(&error);
             }
         });
     }

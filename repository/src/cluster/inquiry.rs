@@ -10,27 +10,46 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::time::timeout;
 
-use super::Cluster;
+use super::{Cluster, mending};
 use crate::bundle::{Digest, Key, SignRequest, Status, storage_failure};
 use crate::catalog::CATALOG;
 use crate::consensus::{Envelope, Reply};
 use crate::ids::RepositoryId;
 use crate::limits::INQUIRY_TIME;
-use crate::peer::{Lane, Responder, Service};
+use crate::peer::{Lane, Peers, Responder, Service};
 use crate::trust::Knowledge;
+
+pub(super) const REMOVED: &str =
+    "this repository was removed from its cluster; to join again, start it with an empty data directory";
 
 /// Each is answered by a `Result<_, Failure>`.
 #[derive(Debug, Serialize, Deserialize)]
-enum Inquiry {
-    Status { key: Key, with_fingerprint: bool },
-    Digest { key: Key, seqs: Range<u64> },
+pub(super) enum Inquiry {
+    Status {
+        key: Key,
+        with_fingerprint: bool,
+    },
+    Digest {
+        key: Key,
+        seqs: Range<u64>,
+    },
     Positions,
     Learn(Knowledge),
-    Rotate { old: PublicKey },
+    Rotate {
+        old: PublicKey,
+    },
+    Troubles,
+    Examine {
+        key: Key,
+        after: Option<String>,
+    },
+    CatalogBarrier,
+    /// For the repository that asks.
+    RenewCatalog,
 }
 
 impl Responder for Cluster {
-    fn respond(self: Arc<Self>, _: RepositoryId, request: Bytes) -> BoxFuture<'static, Bytes> {
+    fn respond(self: Arc<Self>, from: RepositoryId, request: Bytes) -> BoxFuture<'static, Bytes> {
         if let Ok((Service::Consensus, envelope)) = codec::decode(&request) {
             return Box::pin(async move { codec::encode(&self.deliver(envelope).await).into() });
         }
@@ -38,16 +57,18 @@ impl Responder for Cluster {
             return Box::pin(async move { codec::encode(&self.shelf.sign(request).await).into() });
         }
         Box::pin(async move {
+            if let Ok((Service::Repair, request)) = codec::decode::<(_, mending::Request)>(&request) {
+                return request.answer(&self.data).await;
+            }
             match codec::decode(&request) {
-                Ok((Service::Cluster, inquiry)) => self.answer(inquiry).await,
+                Ok((Service::Cluster, inquiry)) => self.answer(from, inquiry).await,
                 _ => Bytes::new(),
             }
         })
     }
 
     fn removed(&self) {
-        let why = "this repository was removed from its cluster; to join again, start it with an empty data directory";
-        self.fatal.send_replace(Some(why.into()));
+        self.fatal.send_replace(Some(REMOVED.into()));
     }
 }
 
@@ -67,11 +88,13 @@ impl Cluster {
         }
     }
 
-    async fn answer(&self, inquiry: Inquiry) -> Bytes {
+    async fn answer(&self, from: RepositoryId, inquiry: Inquiry) -> Bytes {
         let encoded = match inquiry {
             Inquiry::Status { key, with_fingerprint } => {
-                let status =
-                    async { Ok::<_, Failure>(self.shelf.get(key).await?.status(with_fingerprint).await) };
+                let status = async {
+                    let status = self.shelf.get(key).await?.status(with_fingerprint).await;
+                    Ok::<_, Failure>(Status { scars: self.shelf.troubles_of(key), ..status })
+                };
                 codec::encode(&status.await)
             }
             Inquiry::Digest { key, seqs } => {
@@ -84,23 +107,24 @@ impl Cluster {
             Inquiry::Rotate { old } => {
                 codec::encode(&self.trust.rotate(old, self.host.secret()).await.map_err(storage_failure))
             }
+            Inquiry::Troubles => codec::encode(&Ok::<_, Failure>(self.troubles())),
+            Inquiry::Examine { key, after } => codec::encode(&self.examine_member(key, after).await),
+            Inquiry::CatalogBarrier => codec::encode(&self.directory.barrier().await),
+            Inquiry::RenewCatalog => codec::encode(&self.renew_catalog_member(from).await),
             Inquiry::Positions => codec::encode(&Ok::<_, Failure>(self.shelf.positions())),
         };
         encoded.into()
     }
 
-    async fn inquire<T: DeserializeOwned>(&self, of: RepositoryId, inquiry: Inquiry) -> Result<T, Failure> {
-        let exchange = async {
-            if of == self.peers.me() {
-                return Some(self.answer(inquiry).await);
-            }
-            let request = codec::encode(&(Service::Cluster, inquiry)).into();
-            self.peers.send(of, Lane::Control, request).await.ok()?.await.ok()
-        };
-        let answer = timeout(INQUIRY_TIME, exchange).await.ok().flatten();
-        answer
-            .and_then(|bytes| codec::decode(&bytes).ok())
-            .unwrap_or_else(|| Err(Code::Unavailable.because("it is down")))
+    pub(super) async fn inquire<T: DeserializeOwned>(
+        &self,
+        of: RepositoryId,
+        inquiry: Inquiry,
+    ) -> Result<T, Failure> {
+        if of == self.peers.me() {
+            return answered(async { Some(self.answer(of, inquiry).await) }).await;
+        }
+        inquire(&self.peers, of, inquiry).await
     }
 
     pub(super) async fn status(&self, key: Key, with_fingerprint: bool) -> Result<Status, Failure> {
@@ -131,4 +155,20 @@ impl Cluster {
     pub(super) async fn positions(&self, of: RepositoryId) -> Result<Vec<(Key, Option<u64>)>, Failure> {
         self.inquire(of, Inquiry::Positions).await
     }
+}
+
+pub(super) async fn inquire<T: DeserializeOwned>(
+    peers: &Peers,
+    of: RepositoryId,
+    inquiry: Inquiry,
+) -> Result<T, Failure> {
+    let request = codec::encode(&(Service::Cluster, inquiry)).into();
+    answered(async { peers.send(of, Lane::Control, request).await.ok()?.await.ok() }).await
+}
+
+async fn answered<T: DeserializeOwned>(exchange: impl Future<Output = Option<Bytes>>) -> Result<T, Failure> {
+    let answer = timeout(INQUIRY_TIME, exchange).await.ok().flatten();
+    answer
+        .and_then(|bytes| codec::decode(&bytes).ok())
+        .unwrap_or_else(|| Err(Code::Unavailable.because("it is down")))
 }

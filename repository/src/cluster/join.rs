@@ -23,7 +23,7 @@ use crate::limits::{
     PEER_HANDSHAKE_TIME,
 };
 use crate::peer::handshake::{Question, Verdict, ask};
-use crate::storage::{Founding, Group};
+use crate::storage::{Founding, Group, Room, Trouble};
 use crate::trust::{Caller, Knowledge};
 
 const FOUNDER: RepositoryId = RepositoryId(1);
@@ -33,8 +33,17 @@ impl Node {
     /// whether the repository now has a cluster.
     pub async fn resume_or_found(&self, founds: bool) -> io::Result<bool> {
         match self.identity.get().cluster {
-            Some((id, me)) => self.cluster.send_replace(Some(Cluster::start(self, id, me).await?)),
             None if founds => return self.found(None).await.map(|()| true),
+            Some((id, me)) => match self.start_or_admit(id, me).await {
+                // Damage and a full disk can pass. Other causes, such as a newer format, need an operator.
+                Err(error)
+                    if matches!(Trouble::of(&error, self.data.path()), Trouble::Failed(_))
+                        && *self.data.room().borrow() == Room::Enough =>
+                {
+                    return Err(error);
+                }
+                _ => {}
+            },
             None => return Ok(false),
         };
         if self.config.is_secure() && self.trust.pin().is_none() {

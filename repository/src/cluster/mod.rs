@@ -7,9 +7,12 @@ mod check;
 mod chores;
 mod healing;
 mod identity;
+mod infirmary;
 mod inquiry;
 mod join;
+mod mending;
 mod node;
+mod scrub;
 mod security;
 mod topics;
 mod users;
@@ -39,6 +42,7 @@ struct Cluster {
     id: Uuid,
     host: Host,
     trust: Arc<Trust>,
+    data: storage::DataDir,
     peers: Arc<Peers>,
     directory: Arc<Directory>,
     shelf: Arc<Shelf>,
@@ -59,7 +63,11 @@ impl Cluster {
             searches: tokio::sync::Semaphore::new(crate::limits::CONCURRENT_SEARCHES),
             stopping: stopping.clone(),
         });
-        let directory = Directory::open(context, node.data.group(storage::Group::Catalog)).await?;
+        let dir = node.data.group(storage::Group::Catalog);
+        // Openraft keeps only the text of an error, and the alarm has the rest.
+        let directory = Directory::open(context, dir.clone())
+            .await
+            .map_err(|error| io::Error::other(dir.report(&error)))?;
         let shelf = Shelf::open(
             node.data.clone(),
             node.indexes.clone(),
@@ -74,6 +82,7 @@ impl Cluster {
             id,
             host: node.host.clone(),
             trust: node.trust.clone(),
+            data: node.data.clone(),
             peers,
             directory,
             shelf,

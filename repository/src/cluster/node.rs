@@ -7,7 +7,9 @@ use restante_protocol::wire::{TopicRef, Welcome};
 use restante_protocol::{Code, Failure};
 use tokio::sync::{OwnedSemaphorePermit, watch};
 use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
 
+use super::infirmary::Infirmary;
 use super::{Cluster, IdentityFile};
 use crate::Config;
 use crate::bundle::{Directory, Member};
@@ -29,6 +31,8 @@ pub(crate) struct Node {
     pub(super) identity: Arc<IdentityFile>,
     pub(super) trust: Arc<Trust>,
     pub(super) cluster: watch::Sender<Option<Arc<Cluster>>>,
+    pub(super) infirmary: parking_lot::Mutex<Option<Arc<Infirmary>>>,
+    pub(super) closing: CancellationToken,
     /// Held while a cluster is joined or founded. It is false once the repository has stopped.
     pub(super) may_enter: tokio::sync::Mutex<bool>,
     pub(super) fatal: watch::Sender<Option<String>>,
@@ -67,6 +71,8 @@ impl Node {
             identity: Arc::new(identity),
             trust,
             cluster: watch::Sender::new(None),
+            infirmary: parking_lot::Mutex::default(),
+            closing: CancellationToken::new(),
             may_enter: tokio::sync::Mutex::new(true),
             fatal: watch::Sender::new(None),
         })
@@ -83,6 +89,12 @@ impl Node {
     pub(super) fn cluster(&self) -> Result<Arc<Cluster>, Failure> {
         self.cluster.borrow().clone().ok_or_else(|| {
             let name = &self.profile.name;
+            if let Some(infirmary) = &*self.infirmary.lock() {
+                return infirmary.failure();
+            }
+            if self.identity.get().cluster.is_some() {
+                return Code::Unavailable.because(format!("repository {name} is starting or stopping"));
+            }
             Code::Unavailable.because(format!(
                 "repository {name} belongs to no cluster yet; `restante cluster init` founds one"
             ))
@@ -142,6 +154,19 @@ impl Node {
             return;
         };
         let mut framed = Framed::new(stream, proof);
+        let infirmary = self.infirmary.lock().clone();
+        if let (Some(infirmary), Question::Link(peer)) = (infirmary, &question)
+            && let me = infirmary.peers.introduction()
+            && (peer.cluster == me.cluster && peer.repository != me.repository)
+            && !self.trust.has_removed(peer.repository)
+            && self.trust.believes_to_be(&framed.proof, peer.repository)
+        {
+            drop(turn);
+            if framed.write(&Verdict::Linked(me)).await.is_ok() {
+                infirmary.peers.run_link(framed, *peer, false).await;
+            }
+            return;
+        }
         let Ok(cluster) = self.cluster() else {
             // One that is still starting must not pass for one that waits for a cluster.
             framed.write(&Verdict::Cluster(self.identity.get().cluster.map(|(id, _)| id))).await.ok();
@@ -199,6 +224,8 @@ impl Node {
     /// Closes everything, and unlocks the data directory.
     pub async fn close(&self) {
         *self.may_enter.lock().await = false;
+        self.closing.cancel();
+        self.close_infirmary();
         if let Some(cluster) = self.cluster.send_replace(None) {
             cluster.close().await;
         }

@@ -60,14 +60,25 @@ impl Cluster {
             Code::Unavailable.because(format!("no repository that holds topic {} is up", topic.name));
         if let Some(key) = self.local_key(id, &bundle) {
             match self.shelf.get(key).await {
+                Ok(member) if member.group().sits_out() => {
+                    why_not = Code::Unavailable
+                        .because(format!("this copy of topic {} is behind: its disk is full", topic.name));
+                }
                 Ok(member) => return Ok(Place::Here(member)),
                 Err(failure) => why_not = failure,
             }
         }
         let others = self.serving(id, &bundle).into_iter().map(MemberId::repository);
-        let others = others.filter(|other| *other != self.peers.me() && self.peers.is_up(*other));
+        let mut others: Vec<_> =
+            others.filter(|other| *other != self.peers.me() && self.peers.is_up(*other)).collect();
+        others.sort_by_key(|other| {
+            self.peers.condition(*other).is_some_and(|it| it.is_full || it.troubles > 0)
+        });
         let addresses: Vec<_> = self.read(|catalog| {
-            others.filter_map(|other| Some(catalog.repository(other)?.profile.address.clone())).collect()
+            others
+                .into_iter()
+                .filter_map(|other| Some(catalog.repository(other)?.profile.address.clone()))
+                .collect()
         });
         if addresses.is_empty() { Err(why_not) } else { Ok(Place::Elsewhere(addresses)) }
     }
@@ -187,6 +198,13 @@ impl Cluster {
                 info.leader = status.as_ref().is_ok_and(|status| status.leading);
                 info.up = status.is_ok();
                 info.last_seq = status.as_ref().map_or(0, |status| status.last_seq);
+                info.problem = match &status {
+                    Ok(status) => status.scars.first().cloned(),
+                    Err(failure) => {
+                        let condition = self.peers.condition(member.repository());
+                        condition.filter(|it| it.troubles > 0).map(|_| failure.message.clone())
+                    }
+                };
                 info.joining = wished.is_some() && wished != settled;
                 info.leaving = wished.is_none();
                 (info, status.map_or(0, |status| status.term))

@@ -19,6 +19,8 @@ mod pacer;
 mod proposer;
 mod replica;
 mod respond;
+mod room;
+mod salvage;
 mod state_machine;
 #[cfg(test)]
 mod tests;
@@ -45,6 +47,7 @@ pub(crate) use self::messages::{Envelope, Reply};
 pub(crate) use self::pacer::Pacer;
 pub(crate) use self::proposer::{Proposed, Stored};
 pub(crate) use self::replica::{Machine, Replica, Usage};
+pub(crate) use self::salvage::salvage;
 use self::types::Raft;
 use crate::catalog::majority;
 use crate::ids::MemberId;

@@ -97,7 +97,9 @@ impl Replica {
         let (purged, last) = (log.purged().map(|id| id.index), log.last().map(|id| id.index));
         let ids = dir.checkpoints().await?;
         let usable = || ids.iter().copied().filter(|id| Some(id.index) >= purged);
-        let floor = purged.and_then(|_| usable().next());
+        let floor_at =
+            |index| ids.iter().copied().find(|id| id.index == index).ok_or_else(|| dir.lost_floor(index));
+        let floor = purged.map(floor_at).transpose()?;
         let indexed = usable().rfind(|id| Some(id.index) <= machine.indexed().min(last));
         if indexed.is_none() && purged.is_some() {
             machine.clear_indexes().await?;

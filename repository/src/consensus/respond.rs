@@ -31,6 +31,7 @@ impl Group {
 
     async fn answer(self: &Arc<Self>, from: MemberId, message: Message) -> Option<Answered> {
         match message {
+            Message::Append { records, .. } if !records.is_empty() && self.sits_out() => None,
             Message::Append { vote, previous, committed, records } => {
                 self.append(vote, previous, committed, records).await
             }

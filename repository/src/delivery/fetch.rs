@@ -35,7 +35,11 @@ pub(super) async fn fetch(member: &Member, picks: Vec<Pick>, max_bytes: usize) -
         let Some(seqs) = parcel.wanted() else { break };
         let runs = match member.state(|topic| topic.kept(seqs.start).cloned()) {
             Some(kept) => vec![kept],
-            None => member.read(seqs.clone(), parcel.room).await?,
+            None => match member.read(seqs.clone(), parcel.room).await {
+                // What comes before damage is delivered first.
+                Err(_) if !parcel.items.is_empty() => break,
+                runs => runs?,
+            },
         };
         if !runs.first().is_some_and(|run| run.seqs().contains(&seqs.start)) {
             if seqs.start < member.state(Topic::first_seq) {

@@ -140,5 +140,5 @@ fn misplaced(session: &str) -> Failure {
 }
 
 fn index_failure(error: std::io::Error) -> Failure {
-    Code::Storage.because(format!("the repository cannot read its index: {error}"))
+    Code::Unavailable.because(format!("the repository cannot read its index now: {error}"))
 }

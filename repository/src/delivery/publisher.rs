@@ -32,7 +32,7 @@ pub(super) async fn run(
     let key = open.name.clone().map_or(PublisherKey::Anonymous(open.claim.instance), PublisherKey::Named);
     let command =
         Command::OpenPublisher { publisher: key.clone(), claim: open.claim, via: member.repository_name() };
-    let opened = match member.propose(actor, command).await? {
+    let opened = match member.propose_unless_stuck(actor, command).await? {
         Outcome::PublisherOpened { epoch, next_counter, last_hash, recent } => PublisherOpened {
             epoch,
             next_counter,
@@ -145,6 +145,7 @@ impl Session<'_> {
     /// Checks and hashes a batch.
     fn command(&self, publish: wire::Publish) -> Result<Command, Failure> {
         let wire::Publish { counter, confirmed, batch, signed } = publish;
+        self.member.check_room()?;
         let last_hash = batch.check()?;
         self.check_subjects(&batch)?;
         let hashed =

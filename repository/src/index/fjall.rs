@@ -6,13 +6,15 @@ use std::{fs, io, panic};
 
 use fjall::{Database, Keyspace, KeyspaceCreateOptions, PersistMode};
 use parking_lot::RwLock;
+use rustix::io::Errno;
 
 use super::rows::{Change, Store, Visit};
 use crate::limits::{INDEX_CACHE_BYTES, INDEX_MEMTABLE_BYTES, INDEX_OPEN_FILES};
+use crate::storage::{Disk, move_aside};
 
 /// Another layout of rows takes another name, and so starts empty.
 const KEYSPACE: &str = "rows-1";
-/// Left by a read that found damage, so that the next start throws the store away.
+/// Left by a read that found damage, so that the next open sets the store aside.
 const DAMAGED_FILE: &str = "damaged";
 /// The least that fjall allows. A start reads this much journal at most.
 const JOURNAL_BYTES: u64 = 64 * 1024 * 1024;
@@ -25,18 +27,18 @@ pub(super) struct Fjall {
 }
 
 impl Fjall {
-    pub fn open(path: PathBuf) -> io::Result<Self> {
+    pub fn open(disk: &dyn Disk, path: PathBuf) -> io::Result<Self> {
         let first_try = if path.join(DAMAGED_FILE).exists() {
             Err(fjall::Error::Unrecoverable)
         } else {
             panic::catch_unwind(|| open(&path)).unwrap_or(Err(fjall::Error::Unrecoverable))
         };
         let opened = first_try.or_else(|error| {
-            if matches!(error, fjall::Error::Locked) {
+            if !is_damage(&error) {
                 return Err(error);
             }
-            tracing::warn!("rebuilding the index in {path:?}, which cannot be opened: {error}");
-            discard(&path)?;
+            let aside = move_aside(disk, &path)?;
+            tracing::warn!("the index is damaged ({error}); it is kept in {aside:?}, and built again");
             open(&path)
         });
         Ok(Self { open: RwLock::new(Some(opened.map_err(|error| failed(&path, &error))?)), path })
@@ -50,8 +52,10 @@ impl Fjall {
     }
 
     fn unreadable(&self, error: &fjall::Error) -> io::Error {
-        // Without the file the read fails again after the restart, and tries this again.
-        let _ = fs::write(self.path.join(DAMAGED_FILE), "");
+        if is_damage(error) {
+            // Without the file the read fails again after the next open, and tries this again.
+            let _ = fs::write(self.path.join(DAMAGED_FILE), "");
+        }
         failed(&self.path, error)
     }
 }
@@ -71,17 +75,27 @@ fn open(path: &Path) -> fjall::Result<(Keyspace, Database)> {
     Ok((database.keyspace(KEYSPACE, options)?, database))
 }
 
-/// Renames first, so that a crash cannot leave half a store. A start removes what ends in `.tmp`.
-fn discard(path: &Path) -> io::Result<()> {
-    let temporary = path.with_extension("tmp");
-    fs::rename(path, &temporary)?;
-    fs::remove_dir_all(temporary)
+/// Whether the files are at fault, and not a disk that is full or a lack of descriptors.
+fn is_damage(error: &fjall::Error) -> bool {
+    let causes = std::iter::successors(Some(error as &dyn std::error::Error), |error| error.source());
+    let mut codes = causes.filter_map(|cause| Errno::from_io_error(cause.downcast_ref()?));
+    !matches!(error, fjall::Error::Locked | fjall::Error::Poisoned)
+        && codes.all(|code| {
+            matches!(
+                code,
+                Errno::NOENT
+                    | Errno::NOTDIR
+                    | Errno::ISDIR
+                    | Errno::EXIST
+                    | Errno::INVAL
+                    | Errno::IO
+                    | Errno::BADMSG
+            )
+        })
 }
 
 fn failed(path: &Path, error: &fjall::Error) -> io::Error {
-    io::Error::other(format!(
-        "the index in {path:?} failed ({error}): check the disk, and restart the repository"
-    ))
+    io::Error::other(format!("the index in {path:?} failed: {error}"))
 }
 
 impl Store for Fjall {

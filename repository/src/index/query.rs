@@ -42,6 +42,13 @@ impl TopicIndex {
         self.first(move |location| location.offset >= offset).await
     }
 
+    /// The number after the last event that the log holds before `entry`, if the index gets that far.
+    pub async fn end_before_entry(&self, entry: u64) -> io::Result<Option<u64>> {
+        let next = self.first(move |location| location.entry >= entry).await?;
+        let end = (self.covered() >= entry.checked_sub(1)).then(|| self.0.chain.lock().stored_end());
+        Ok(next.map(|location| location.seq).or(end))
+    }
+
     /// The first batch that passes a test which all later ones pass too.
     async fn first(
         &self,

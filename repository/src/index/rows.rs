@@ -70,7 +70,7 @@ impl MemberRows {
 
     /// Writes a summary that no load accepts, whatever is flushed afterwards.
     fn condemn(&self) -> io::Error {
-        let why = format!("the index of member {} is damaged, and is rebuilt at its next start", self.member);
+        let why = format!("the index of member {} is damaged, and is built again", self.member);
         let written = self.store.write(vec![(self.key(BLOCK, 0), Some(Vec::new()))], false);
         written.err().unwrap_or_else(|| io::Error::other(why))
     }

@@ -51,7 +51,8 @@ impl Store for MemoryStore {
 
 pub(super) fn in_memory() -> (Indexes, Arc<MemoryStore>) {
     let store = Arc::new(MemoryStore::default());
-    (Indexes::new(MemoryDisk::new(), store.clone()), store)
+    let kept = store.clone();
+    (Indexes::new(MemoryDisk::new(), super::guard::Keeper::new(Box::new(move || Ok(kept.clone())))), store)
 }
 
 #[derive(Default)]

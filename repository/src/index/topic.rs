@@ -2,8 +2,8 @@
 
 use std::io;
 use std::ops::Range;
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, OnceLock};
 
 use parking_lot::{Mutex, RwLock};
 use restante_protocol::batch::Batch;
@@ -12,7 +12,7 @@ use super::Indexes;
 use super::block::{Block, Location, Summary};
 use super::rows::{Mark, MemberRows};
 use crate::limits::{SMALL_BLOCK_BYTES, UNFLUSHED_INDEX_BYTES};
-use crate::storage::blocking;
+use crate::storage::{Alarm, Trouble, blocking};
 
 #[derive(Clone)]
 pub(crate) struct TopicIndex(pub(super) Arc<Shared>);
@@ -25,6 +25,7 @@ pub(super) struct Shared {
     /// Shared by whoever reads rows, and held alone to give some up.
     pub reading: RwLock<()>,
     pub chain: Mutex<Chain>,
+    alarm: OnceLock<Alarm>,
 }
 
 /// Blocks without a hole above the floor, oldest first.
@@ -68,7 +69,13 @@ impl TopicIndex {
             None => rows.clear().map(|()| Chain::default())?,
         };
         let (writing, reading, chain) = (Mutex::new(()), RwLock::new(()), Mutex::new(chain));
-        Ok(Self(Arc::new(Shared { indexes, rows, writing, reading, chain })))
+        Ok(Self(Arc::new(Shared { indexes, rows, writing, reading, chain, alarm: OnceLock::new() })))
+    }
+
+    /// From now on a failure raises `alarm`. Loading the member again builds what is missing.
+    pub fn reporting_to(self, alarm: &Alarm) -> Self {
+        self.0.alarm.get_or_init(|| alarm.clone());
+        self
     }
 
     /// The log index through which the store holds every batch. After a restart, add all later ones.
@@ -141,7 +148,11 @@ impl TopicIndex {
         work: impl FnOnce(&Shared) -> io::Result<T> + Send + 'static,
     ) -> io::Result<T> {
         let shared = self.0.clone();
-        blocking(&self.0.indexes.disk, move |_| work(&shared)).await
+        let result = blocking(&self.0.indexes.disk, move |_| work(&shared)).await;
+        if let (Err(error), Some(alarm)) = (&result, self.0.alarm.get()) {
+            alarm.raise(Trouble::Failed(error.to_string()));
+        }
+        result
     }
 }
 

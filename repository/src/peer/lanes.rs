@@ -30,6 +30,7 @@ pub(super) enum Packet {
     Ping {
         sent: u64,
         clock: Timestamp,
+        condition: super::Condition,
     },
     Pong {
         sent: u64,

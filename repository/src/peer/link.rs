@@ -17,9 +17,9 @@ use tokio::sync::{Semaphore, mpsc, oneshot};
 use tokio::time::{Instant, MissedTickBehavior};
 use tokio_util::sync::CancellationToken;
 
-use super::Peers;
 use super::handshake::{Framed, Introduction};
 use super::lanes::{Assembler, Label, Lane, Outgoing, Packet, Queues};
+use super::{Condition, Peers};
 use crate::limits::{
     LINK_BULK_BYTES, LINK_PING_INTERVAL, LINK_QUEUE_MESSAGES, LINK_READ_BYTES, LINK_SILENCE,
     MAX_LINK_REQUESTS, ROUND_TRIP_SAMPLES,
@@ -64,6 +64,7 @@ struct State {
     /// The peer's wall clock, and when it was read here.
     clock: Option<(Timestamp, Instant)>,
     stopping: bool,
+    condition: Condition,
 }
 
 impl Link {
@@ -109,6 +110,10 @@ impl Link {
 
     pub fn clock(&self) -> Option<Timestamp> {
         self.state.lock().clock.map(|(time, read)| time.plus(read.elapsed()))
+    }
+
+    pub fn condition(&self) -> Condition {
+        self.state.lock().condition
     }
 
     pub fn announce_stop(&self) {
@@ -160,14 +165,19 @@ impl Link {
     async fn ping(&self, peers: &Peers) {
         let mut interval = tokio::time::interval(LINK_PING_INTERVAL);
         interval.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let mut condition = peers.condition.subscribe();
         loop {
-            interval.tick().await;
-            let silence = LINK_PING_INTERVAL * self.silent_pings.fetch_add(1, Ordering::Relaxed);
+            let ticks = tokio::select! {
+                biased;
+                _ = interval.tick() => 1,
+                _ = condition.changed() => 0,
+            };
+            let silence = LINK_PING_INTERVAL * self.silent_pings.fetch_add(ticks, Ordering::Relaxed);
             if silence > LINK_SILENCE + 4 * self.round_trip() {
                 return;
             }
             let sent = self.began.elapsed().as_micros() as u64;
-            self.post(Packet::Ping { sent, clock: peers.host.clock.now() });
+            self.post(Packet::Ping { sent, clock: peers.host.clock.now(), condition: *condition.borrow() });
         }
     }
 
@@ -194,7 +204,8 @@ impl Link {
 
     fn receive(&self, packet: Packet, assembler: &mut Assembler, peers: &Peers) -> io::Result<()> {
         match packet {
-            Packet::Ping { sent, clock } => {
+            Packet::Ping { sent, clock, condition } => {
+                self.state.lock().condition = condition;
                 self.state.lock().clock = Some((clock, Instant::now()));
                 self.post(Packet::Pong { sent });
             }

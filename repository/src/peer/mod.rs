@@ -54,6 +54,7 @@ pub(crate) struct Peers {
     estranged: Mutex<BTreeSet<String>>,
     changes: watch::Sender<()>,
     expiry: Mutex<ExpiryClock>,
+    condition: watch::Sender<Condition>,
     responder: OnceLock<Weak<dyn Responder>>,
     stop: CancellationToken,
     agreement: Mutex<clocks::Agreement>,
@@ -71,6 +72,7 @@ impl Peers {
             addresses: Mutex::default(),
             estranged: Mutex::default(),
             changes: watch::Sender::new(()),
+            condition: watch::Sender::default(),
             responder: OnceLock::new(),
             stop: CancellationToken::new(),
             agreement: Mutex::default(),
@@ -117,6 +119,19 @@ impl Peers {
     /// The peers that are up, each with a number that changes when its link does.
     pub fn up(&self) -> BTreeMap<RepositoryId, u64> {
         self.links.lock().iter().map(|(peer, link)| (*peer, link.serial)).collect()
+    }
+
+    pub fn set_condition(&self, condition: Condition) {
+        self.condition.send_if_modified(|old| std::mem::replace(old, condition) != condition);
+    }
+
+    /// `None` if it is down.
+    pub fn condition(&self, repository: RepositoryId) -> Option<Condition> {
+        if repository == self.me() {
+            Some(*self.condition.borrow())
+        } else {
+            Some(self.link(repository)?.condition())
+        }
     }
 
     /// Fires when a link begins or ends.
@@ -211,4 +226,14 @@ pub(crate) enum Service {
     Consensus,
     Cluster,
     Trail,
+    Repair,
+}
+
+/// What a repository tells the others about its disk, with every ping.
+#[derive(Clone, Copy, Debug, Default, PartialEq, serde::Serialize, serde::Deserialize)]
+pub(crate) struct Condition {
+    /// Whether it has no room for events.
+    pub is_full: bool,
+    /// Its members that have failed or are damaged.
+    pub troubles: u32,
 }

@@ -3,15 +3,15 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
-use super::data_dir::with_suffix;
+use super::data_dir::{Store, with_suffix};
 use super::disk::{Disk, blocking, parent, read_whole};
-use super::{GroupDir, Trouble};
+use super::{GroupDir, Trouble, is_damage};
 
 const ASIDE: &str = ".damaged-";
 const CONDEMNED: &str = "condemned";
 
 /// The first name for a damaged `path` that is not taken.
-pub(super) fn free_name(disk: &dyn Disk, path: &Path) -> io::Result<PathBuf> {
+fn free_name(disk: &dyn Disk, path: &Path) -> io::Result<PathBuf> {
     let dir = parent(path);
     let taken = disk.list(dir)?;
     let is_free = |name: &PathBuf| !taken.iter().any(|taken| name.ends_with(taken));
@@ -19,7 +19,7 @@ pub(super) fn free_name(disk: &dyn Disk, path: &Path) -> io::Result<PathBuf> {
     Ok(names.find(is_free).expect("the names do not end"))
 }
 
-pub(super) fn move_aside(disk: &dyn Disk, path: &Path) -> io::Result<PathBuf> {
+pub(crate) fn move_aside(disk: &dyn Disk, path: &Path) -> io::Result<PathBuf> {
     let aside = free_name(disk, path)?;
     disk.rename(path, &aside)?;
     disk.sync(parent(path))?;
@@ -47,6 +47,20 @@ pub(super) fn check_not_condemned(disk: &dyn Disk, dir: &Path, names: &[String])
     let why = read_whole(disk, &dir.join(CONDEMNED)).ok().and_then(|bytes| String::from_utf8(bytes).ok());
     let why = why.filter(|why| !why.is_empty()).unwrap_or_else(|| format!("{dir:?} is condemned"));
     Err(io::Error::new(io::ErrorKind::InvalidData, Trouble::Unsound(why)))
+}
+
+impl Store {
+    /// Keeps a file that is about to be replaced. It stays in place too, unless it cannot be read.
+    pub fn copy_aside(&self, file: &Path) -> io::Result<()> {
+        let disk = &*self.disk;
+        let bytes = match read_whole(disk, file) {
+            Err(error) if is_damage(&error) => return move_aside(disk, file).map(drop),
+            bytes => bytes?,
+        };
+        let temporary = self.temporary(file);
+        disk.create_private(&temporary)?;
+        self.fill_and_rename(&temporary, &free_name(disk, file)?, &[&bytes])
+    }
 }
 
 impl GroupDir {

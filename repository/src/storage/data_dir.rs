@@ -10,11 +10,13 @@ use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 
 use bytes::Bytes;
 use parking_lot::Mutex;
+use tokio::sync::watch;
 
 use super::aside;
-use super::disk::{Disk, blocking, damage, parent, read_whole};
+use super::disk::{Disk, blocking, damage, is_damage, parent, read_whole};
 use super::envelope::{self, IDENTITY, KEYS, Kind, TRUST};
 use super::group::{CATALOG, Founding, Group, GroupDir, TOPICS};
+use super::space::{Room, Space};
 
 const FORMAT: u64 = 1;
 const FORMAT_PREFIX: &str = "restante data format ";
@@ -45,6 +47,9 @@ pub(super) struct Store {
     pub segment_bytes: u64,
     /// Bytes in the tail caches of all logs.
     pub cached_bytes: AtomicUsize,
+    pub space: Space,
+    /// Held while the files that belong to no group are read or written.
+    own_files: Mutex<()>,
     salts: Mutex<fastrand::Rng>,
     temporaries: AtomicU64,
 }
@@ -65,7 +70,7 @@ impl Store {
         self.fill_and_rename(&temporary, file, parts)
     }
 
-    fn fill_and_rename(&self, temporary: &Path, file: &Path, parts: &[&[u8]]) -> io::Result<()> {
+    pub fn fill_and_rename(&self, temporary: &Path, file: &Path, parts: &[&[u8]]) -> io::Result<()> {
         let disk = &self.disk;
         let written = disk.write(temporary, 0, parts, true).and_then(|()| disk.rename(temporary, file));
         // A disk that is nearly full needs the room back. If this fails too, the next start removes it.
@@ -76,6 +81,13 @@ impl Store {
     pub fn replace_enveloped(&self, file: &Path, kind: Kind, body: &[u8]) -> io::Result<()> {
         let (head, checksum) = kind.around(body);
         self.replace(file, &[&head, body, &checksum])
+    }
+
+    /// Like [`Store::replace_enveloped`], for a file that only its owner can read.
+    pub fn replace_private(&self, file: &Path, kind: Kind, body: &[u8]) -> io::Result<()> {
+        let (temporary, (head, checksum)) = (self.temporary(file), kind.around(body));
+        self.disk.create_private(&temporary)?;
+        self.fill_and_rename(&temporary, file, &[&head, body, &checksum])
     }
 
     /// Makes the names in `dir` durable, removes what a crash left over, and lists the rest.
@@ -109,6 +121,8 @@ impl DataDir {
             disk: disk.clone(),
             segment_bytes,
             cached_bytes: AtomicUsize::new(0),
+            space: Space::new(path.to_owned()),
+            own_files: Mutex::new(()),
             salts: Mutex::new(fastrand::Rng::with_seed(seed)),
             temporaries: AtomicU64::new(0),
         });
@@ -144,47 +158,70 @@ impl DataDir {
         self.lock.lock().take();
     }
 
-    pub async fn free_bytes(&self) -> io::Result<u64> {
-        let path = self.path.clone();
-        blocking(&self.store.disk, move |disk| disk.free_bytes(&path)).await
-    }
-
-    pub async fn read_identity(&self) -> io::Result<Option<Bytes>> {
-        let file = self.path.join(IDENTITY_FILE);
-        blocking(&self.store.disk, move |disk| match read_whole(disk, &file) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-            bytes => IDENTITY.body(&file, &bytes?.into()).map(Some),
+    /// Sets the bytes that events may not take. The default depends on the size of the disk.
+    pub async fn set_reserve(&self, bytes: Option<u64>) -> io::Result<()> {
+        self.work(move |store, _| {
+            store.space.set_reserve(&*store.disk, bytes);
+            Ok(())
         })
         .await
     }
 
+    /// Appends keep [`DataDir::room`] current. This notices what others have written or deleted.
+    pub async fn measure_room(&self) -> io::Result<()> {
+        self.work(|store, _| {
+            store.space.measure(&*store.disk);
+            Ok(())
+        })
+        .await
+    }
+
+    pub fn room(&self) -> watch::Receiver<Room> {
+        self.store.space.room.subscribe()
+    }
+
+    async fn work<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Store, &Path) -> io::Result<T> + Send + 'static,
+    ) -> io::Result<T> {
+        let (store, path) = (self.store.clone(), self.path.clone());
+        blocking(&self.store.disk, move |_| {
+            let _alone = store.own_files.lock();
+            work(&store, &path)
+        })
+        .await
+    }
+
+    pub async fn read_identity(&self) -> io::Result<Option<Bytes>> {
+        self.work(|store, dir| store.read_twins(&dir.join(IDENTITY_FILE), IDENTITY)).await
+    }
+
     pub async fn write_identity(&self, identity: Bytes) -> io::Result<()> {
-        let (store, file) = (self.store.clone(), self.path.join(IDENTITY_FILE));
-        blocking(&self.store.disk, move |_| store.replace_enveloped(&file, IDENTITY, &identity)).await
+        self.work(move |store, dir| store.write_twins(&dir.join(IDENTITY_FILE), IDENTITY, &identity)).await
     }
 
     pub async fn read_secret(&self, secret: Secret) -> io::Result<Option<Bytes>> {
-        let (file, kind) = secret.file_and_kind(&self.path);
-        blocking(&self.store.disk, move |disk| {
-            if disk.is_exposed(&file) {
+        self.work(move |store, dir| {
+            let (file, kind) = secret.file_and_kind(dir);
+            for file in super::twins::twins(&file).iter().filter(|file| store.disk.is_exposed(file)) {
                 tracing::warn!("others can read {file:?}, which holds secret keys; `chmod 600` it");
             }
-            match read_whole(disk, &file) {
-                Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-                bytes => kind.body(&file, &bytes?.into()).map(Some),
-            }
+            store.read_twins(&file, kind)
         })
         .await
     }
 
     pub async fn write_secret(&self, secret: Secret, keys: Bytes) -> io::Result<()> {
-        let (store, (file, kind)) = (self.store.clone(), secret.file_and_kind(&self.path));
-        blocking(&self.store.disk, move |disk| {
-            let (temporary, (head, checksum)) = (store.temporary(&file), kind.around(&keys));
-            disk.create_private(&temporary)?;
-            store.fill_and_rename(&temporary, &file, &[&head, &keys, &checksum])
-        })
-        .await
+        let (file, kind) = secret.file_and_kind(&self.path);
+        self.work(move |store, _| store.write_twins(&file, kind, &keys)).await
+    }
+
+    /// Reads the files that belong to no group, and mends those that are damaged.
+    pub async fn mend_own_files(&self) -> io::Result<()> {
+        self.read_identity().await?;
+        self.read_secret(Secret::Keys).await?;
+        self.read_secret(Secret::Trust).await?;
+        self.work(check_format).await
     }
 
     /// The groups that have a directory, in order.
@@ -239,12 +276,6 @@ impl DataDir {
         })
         .await
     }
-
-    /// Keeps a damaged group's files under a name that is no group's, and returns that name.
-    pub async fn set_aside(&self, group: Group) -> io::Result<PathBuf> {
-        let path = self.group(group).path;
-        blocking(&self.store.disk, move |disk| aside::move_aside(disk, &path)).await
-    }
 }
 
 fn make_dirs(disk: &dyn Disk, dir: &Path) -> io::Result<()> {
@@ -266,8 +297,11 @@ fn make_dirs(disk: &dyn Disk, dir: &Path) -> io::Result<()> {
 /// Runs before the lock is taken, so that it leaves nothing in a directory that is not ours.
 fn refuse_foreign(disk: &dyn Disk, dir: &Path) -> io::Result<()> {
     let names = disk.list(dir)?;
-    if names.iter().any(|name| name == FORMAT_FILE) {
-        return read_format(disk, dir);
+    if names.iter().any(|name| name == FORMAT_FILE) || has_identity(disk, dir) {
+        return match read_format(disk, dir) {
+            Err(error) if error.kind() != io::ErrorKind::Unsupported && has_identity(disk, dir) => Ok(()),
+            checked => checked,
+        };
     }
     let is_harmless = |name: &str| {
         name == LOCK_FILE
@@ -285,6 +319,13 @@ fn refuse_foreign(disk: &dyn Disk, dir: &Path) -> io::Result<()> {
     }
 }
 
+/// A whole identity shows whose the directory is, and that this release can read it.
+fn has_identity(disk: &dyn Disk, dir: &Path) -> bool {
+    let is_whole =
+        |file: &PathBuf| read_whole(disk, file).is_ok_and(|it| IDENTITY.body(file, &it.into()).is_ok());
+    super::twins::twins(&dir.join(IDENTITY_FILE)).iter().any(is_whole)
+}
+
 fn lock(disk: &dyn Disk, dir: &Path) -> io::Result<Box<dyn Send + Sync>> {
     disk.lock(&dir.join(LOCK_FILE)).map_err(|error| match error.kind() {
         io::ErrorKind::WouldBlock => io::Error::new(
@@ -296,12 +337,16 @@ fn lock(disk: &dyn Disk, dir: &Path) -> io::Result<Box<dyn Send + Sync>> {
 }
 
 fn check_format(store: &Store, dir: &Path) -> io::Result<()> {
+    let file = dir.join(FORMAT_FILE);
     match read_format(&*store.disk, dir) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => {
-            store.replace(&dir.join(FORMAT_FILE), &[format!("{FORMAT_PREFIX}{FORMAT}\n").as_bytes()])
+        Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+        Err(error) if is_damage(&error) => {
+            tracing::warn!("{file:?} is damaged; it is set aside, and written again");
+            store.copy_aside(&file)?;
         }
-        checked => checked,
+        checked => return checked,
     }
+    store.replace(&file, &[format!("{FORMAT_PREFIX}{FORMAT}\n").as_bytes()])
 }
 
 fn read_format(disk: &dyn Disk, dir: &Path) -> io::Result<()> {

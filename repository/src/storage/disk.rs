@@ -50,6 +50,12 @@ pub(crate) trait Disk: Send + Sync {
     /// Makes the file and holds an exclusive lock on it, or fails with `WouldBlock`.
     fn lock(&self, file: &Path) -> io::Result<Box<dyn Send + Sync>>;
     fn free_bytes(&self, dir: &Path) -> io::Result<u64>;
+    /// The size of the file system, or `u64::MAX` if that is not known.
+    fn capacity(&self, _dir: &Path) -> u64 {
+        u64::MAX
+    }
+    /// Drops a file from the system's cache, so that the next read comes from the medium.
+    fn evict(&self, _file: &Path) {}
 }
 
 /// Runs blocking work and waits for it. The work goes on if the future is dropped.
@@ -77,6 +83,10 @@ pub(super) fn damage(file: &Path, why: impl std::fmt::Display) -> io::Error {
 /// Whether an error means that stored bytes are wrong or missing, and not that a call failed.
 pub(crate) fn is_damage(error: &io::Error) -> bool {
     error.kind() == io::ErrorKind::InvalidData
+}
+
+pub(super) fn unless_damaged<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    result.map(Some).or_else(|error| if is_damage(&error) { Ok(None) } else { Err(error) })
 }
 
 /// For a file that must exist and be long enough.

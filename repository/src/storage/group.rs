@@ -19,7 +19,7 @@ use crate::ids::{MemberId, RepositoryId};
 pub(super) const CATALOG: &str = "catalog";
 pub(super) const TOPICS: &str = "topics";
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize)]
 pub(crate) enum Group {
     Catalog,
     Topic(Uuid, MemberId),
@@ -62,25 +62,29 @@ impl Founding {
             disk.write(&file, 0, &[&header], false)?;
             layout.write(disk, &file, &self.records)?;
         }
-        let mark = self.records.len() as u64;
-        VoteFile::create(disk, dir, &Saved { vote: self.vote, purged: None, mark, note: self.note })?;
+        let mark = self.records.last().map(Record::id);
+        VoteFile::create(
+            disk,
+            dir,
+            &Saved { vote: self.vote, purged: None, mark, closed: true, note: self.note },
+        )?;
         disk.sync(dir)
     }
 }
 
 /// Names the state after applying the record at `index`, when the newest event was `last_seq`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
 pub(crate) struct CheckpointId {
     pub index: u64,
     pub last_seq: u64,
 }
 
 impl CheckpointId {
-    fn file_name(self) -> String {
+    pub(super) fn file_name(self) -> String {
         format!("{:020}-{:020}.checkpoint", self.index, self.last_seq)
     }
 
-    fn of(file_name: &str) -> Option<Self> {
+    pub(super) fn of(file_name: &str) -> Option<Self> {
         let (index, last_seq) = file_name.strip_suffix(".checkpoint")?.split_once('-')?;
         let id = Self { index: index.parse().ok()?, last_seq: last_seq.parse().ok()? };
         (id.file_name() == file_name).then_some(id)
@@ -97,6 +101,10 @@ pub(crate) struct GroupDir {
 impl GroupDir {
     pub fn path(&self) -> &Path {
         &self.path
+    }
+
+    pub fn room(&self) -> super::Room {
+        *self.store.space.room.borrow()
     }
 
     pub fn alarm(&self) -> &Alarm {

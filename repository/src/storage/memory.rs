@@ -1,6 +1,6 @@
 //! A disk in memory, which runs work inline and can fail calls and lose power.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Weak};
@@ -23,6 +23,8 @@ struct Node {
     is_dir: bool,
     bytes: Vec<u8>,
     synced_bytes: Vec<u8>,
+    /// Offsets that a failed sync has dropped. They can be read, and no later sync stores them.
+    dropped: BTreeSet<usize>,
     names: Names,
     synced_names: Names,
     changes: Vec<Change>,
@@ -61,6 +63,15 @@ impl MemoryDisk {
     pub fn fail_after(&self, calls: u64) {
         let mut tree = self.0.lock();
         tree.failing_from = Some(tree.calls + calls);
+    }
+
+    /// Does to every unsynced byte what Linux does after a failed sync: it stays readable, but
+    /// counts as stored although it is not.
+    pub fn drop_unsynced(&self) {
+        for node in &mut self.0.lock().nodes {
+            let differs = |at: &usize| node.synced_bytes.get(*at) != Some(&node.bytes[*at]);
+            node.dropped = (0..node.bytes.len()).filter(differs).collect();
+        }
     }
 
     pub fn heal(&self) {
@@ -112,6 +123,8 @@ impl MemoryDisk {
                 apply(&mut node.names, &change);
             }
             node.synced_names = node.names.clone();
+            node.bytes = node.stored();
+            node.dropped.clear();
             node.bytes = tear(&node.synced_bytes, &node.bytes, &mut random);
             node.synced_bytes = node.bytes.clone();
         }
@@ -140,6 +153,17 @@ impl MemoryDisk {
         let tree = self.call()?;
         let id = tree.find(path)?;
         Ok(MutexGuard::map(tree, |tree| &mut tree.nodes[id]))
+    }
+}
+
+impl Node {
+    /// What a sync would make durable.
+    fn stored(&self) -> Vec<u8> {
+        let mut bytes = self.bytes.clone();
+        for &at in self.dropped.range(..bytes.len()) {
+            bytes[at] = self.synced_bytes.get(at).copied().unwrap_or(0);
+        }
+        bytes
     }
 }
 
@@ -234,6 +258,7 @@ impl Disk for MemoryDisk {
             let range = offset as usize..offset as usize + new.len();
             let length = node.bytes.len().max(range.end);
             node.bytes.resize(length, 0);
+            node.dropped.retain(|at| !range.contains(at));
             node.bytes[range].copy_from_slice(&new);
         }
         if sync { self.sync(file) } else { self.call().map(drop) }
@@ -246,7 +271,11 @@ impl Disk for MemoryDisk {
 
     fn sync(&self, path: &Path) -> io::Result<()> {
         let node = &mut *self.node(path)?;
-        node.synced_bytes.clone_from(&node.bytes);
+        if node.dropped.is_empty() {
+            node.synced_bytes.clone_from(&node.bytes);
+        } else {
+            node.synced_bytes = node.stored();
+        }
         node.synced_names.clone_from(&node.names);
         node.changes.clear();
         Ok(())

@@ -12,20 +12,26 @@ mod envelope;
 mod group;
 mod log;
 mod memory;
+mod repair;
 mod segment;
+mod space;
 mod system;
 #[cfg(test)]
 mod tests;
 mod trail;
+mod twins;
 mod vote;
 
 pub(crate) use alarm::{Alarm, Trouble};
+pub(crate) use aside::move_aside;
 pub(crate) use data_dir::{DataDir, Secret};
 pub(crate) use disk::{Disk, blocking, is_damage, read_whole};
 pub(crate) use group::{CheckpointId, Founding, Group, GroupDir};
 pub(crate) use log::{Log, OnDurable};
 pub use memory::MemoryDisk;
+pub(crate) use repair::{Diagnosis, Floor, Offer, Stretch, Want};
 pub(crate) use segment::{Record, RecordId};
+pub(crate) use space::Room;
 pub(crate) use system::SystemDisk;
-pub(crate) use trail::{Facts, Files as TrailFiles, Leaf, Tag, Trail};
+pub(crate) use trail::{Facts, Files as TrailFiles, Leaf, Tag, Trail, TrailCopy};
 pub(crate) use vote::Vote;

@@ -20,7 +20,7 @@ use super::disk::{Disk, damage, expected, read_whole};
 use super::envelope::{SEGMENT, TABLE};
 use crate::limits::{MAX_RECORD_BYTES, MIN_TABLE_STRIDE, SEGMENT_TABLE_ROWS};
 
-const HEAD_BYTES: usize = 44;
+pub(super) const HEAD_BYTES: usize = 44;
 const CHECKED_BYTES: usize = 40;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -35,11 +35,12 @@ pub(super) fn after(id: Option<RecordId>) -> u64 {
     id.map_or(0, |id| id.index.saturating_add(1))
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Record {
     pub index: u64,
     pub term: u64,
     pub leader: u64,
+    #[serde(with = "restante_protocol::codec::shared")]
     pub body: Bytes,
 }
 
@@ -77,10 +78,10 @@ pub(super) fn first_of(file_name: &str) -> Option<u64> {
     file_name.strip_suffix(".log").filter(|digits| digits.len() == 20)?.parse().ok()
 }
 
-struct Head {
-    id: RecordId,
-    durable: u64,
-    length: usize,
+pub(super) struct Head {
+    pub id: RecordId,
+    pub durable: u64,
+    pub length: usize,
     checksum: u32,
 }
 
@@ -93,7 +94,7 @@ fn head_check(salt: u32, offset: u64, fields: &[u8]) -> u32 {
 
 impl Head {
     /// The head that `bytes` begins with, if it was written at `offset`.
-    fn parse(salt: u32, offset: u64, bytes: &[u8]) -> Option<Self> {
+    pub fn parse(salt: u32, offset: u64, bytes: &[u8]) -> Option<Self> {
         let (mut fields, mut check) = bytes.get(..HEAD_BYTES)?.split_at(CHECKED_BYTES);
         (check.get_u32_le() == head_check(salt, offset, fields)).then(|| Self {
             id: RecordId {
@@ -107,7 +108,16 @@ impl Head {
         })
     }
 
-    fn record(&self, bytes: &Bytes, at: usize) -> Option<Record> {
+    /// The one salt with which the head that `bytes` begins with would pass at `offset`.
+    pub fn salt_for(offset: u64, bytes: &[u8]) -> u32 {
+        const POLYNOMIAL: u32 = 0xedb8_8320;
+        let undo_bit = |crc: u32, _| if crc >> 31 == 1 { (crc ^ POLYNOMIAL) << 1 | 1 } else { crc << 1 };
+        let (fields, mut check) = bytes.split_at(CHECKED_BYTES);
+        let covered = offset.to_le_bytes().into_iter().chain(fields.iter().copied());
+        !covered.rfold(!check.get_u32_le(), |crc, byte| (0..8).fold(crc, undo_bit) ^ u32::from(byte))
+    }
+
+    pub fn record(&self, bytes: &Bytes, at: usize) -> Option<Record> {
         let body = bytes.get(at + HEAD_BYTES..at + HEAD_BYTES + self.length)?;
         let RecordId { index, term, leader } = self.id;
         (crc32fast::hash(body) == self.checksum).then(|| Record {
@@ -127,7 +137,7 @@ pub(super) struct Layout {
     pub last: Option<RecordId>,
     /// The offset after the last record.
     pub size: u64,
-    salt: u32,
+    pub salt: u32,
     /// The index and offset of the first record, and then of one in every stride of bytes.
     table: Vec<(u64, u64)>,
 }
@@ -197,13 +207,17 @@ impl Layout {
         disk.write(file, self.size, &[&table, &(table.len() as u32).to_le_bytes()], true)
     }
 
-    /// Reads the table of a sealed segment that must hold exactly `indexes`.
-    pub fn of_sealed(disk: &dyn Disk, file: &Path, indexes: Range<u64>) -> io::Result<Self> {
+    pub fn table_of(disk: &dyn Disk, file: &Path) -> io::Result<Self> {
         let no_table = || damage(file, "it does not end in a table");
         let end = expected(file, disk.size(file))?.checked_sub(4).ok_or_else(no_table)?;
         let length = (&disk.read(file, end, 4)?[..]).get_u32_le() as usize;
         let start = end.checked_sub(length as u64).ok_or_else(no_table)?;
-        let (layout, _) = TABLE.decode::<Self>(file, &disk.read(file, start, length)?.into())?;
+        Ok(TABLE.decode(file, &disk.read(file, start, length)?.into())?.0)
+    }
+
+    /// Reads the table of a sealed segment that must hold exactly `indexes`.
+    pub fn of_sealed(disk: &dyn Disk, file: &Path, indexes: Range<u64>) -> io::Result<Self> {
+        let layout = Self::table_of(disk, file)?;
         if (layout.first..layout.end()) != indexes {
             let why = format!(
                 "it ends before record {}, and the next segment begins with {}",
@@ -243,6 +257,19 @@ impl Layout {
             .filter(|&(_, mut head)| indexes.contains(&head.get_u64_le()))
             .filter_map(|(at, head)| Head::parse(self.salt, at as u64, head))
             .any(|head| head.durable > self.size)
+    }
+
+    /// Writes the last flush again. After a failed sync the system may hold bytes in its cache that
+    /// it never stored and no longer tries to, so syncing again would prove nothing.
+    pub fn rewrite_last_flush(&self, disk: &dyn Disk, file: &Path) -> io::Result<()> {
+        let Some(&(index, offset)) = self.table.last() else { return Ok(()) };
+        let (bytes, mut at, mut start) = (disk.read(file, offset, (self.size - offset) as usize)?, 0, offset);
+        for index in index..self.end() {
+            let head = Head::parse(self.salt, offset + at as u64, &bytes[at..]);
+            let head = head.ok_or_else(|| bad_record(file, index))?;
+            (at, start) = (at + HEAD_BYTES + head.length, head.durable);
+        }
+        disk.write(file, start, &[&disk.read(file, start, (self.size - start) as usize)?], false)
     }
 
     /// What to read for up to about `max_bytes` of `indexes`, which begin in this segment.

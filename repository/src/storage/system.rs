@@ -6,9 +6,11 @@ use std::os::unix::fs::{FileExt, OpenOptionsExt, PermissionsExt};
 use std::path::Path;
 use std::sync::Arc;
 
+use rustix::io::Errno;
 use tokio::runtime::Handle;
 
-use super::Disk;
+use super::disk::{Disk, damage};
+use crate::limits::RESERVED_INODES;
 
 pub(crate) struct SystemDisk(Handle);
 
@@ -48,8 +50,13 @@ impl Disk for SystemDisk {
 
     fn read(&self, file: &Path, offset: u64, length: usize) -> io::Result<Vec<u8>> {
         let mut bytes = vec![0; length];
-        attempt("read", file, || File::open(file)?.read_exact_at(&mut bytes, offset))?;
-        Ok(bytes)
+        match File::open(file).and_then(|file| file.read_exact_at(&mut bytes, offset)) {
+            // A bad sector, or the file system's own checksum.
+            Err(error) if matches!(Errno::from_io_error(&error), Some(Errno::IO | Errno::BADMSG)) => {
+                Err(damage(file, error))
+            }
+            read => attempt("read", file, || read).map(|()| bytes),
+        }
     }
 
     fn write(&self, file: &Path, offset: u64, parts: &[&[u8]], sync: bool) -> io::Result<()> {
@@ -117,7 +124,19 @@ impl Disk for SystemDisk {
 
     fn free_bytes(&self, dir: &Path) -> io::Result<u64> {
         let space = attempt("measure", dir, || Ok(rustix::fs::statvfs(dir)?))?;
-        Ok(space.f_bavail.saturating_mul(space.f_frsize))
+        let lacks_inodes = space.f_files > 0 && space.f_favail < RESERVED_INODES;
+        Ok(if lacks_inodes { 0 } else { space.f_bavail.saturating_mul(space.f_frsize) })
+    }
+
+    fn capacity(&self, dir: &Path) -> u64 {
+        rustix::fs::statvfs(dir).map_or(u64::MAX, |space| space.f_blocks.saturating_mul(space.f_frsize))
+    }
+
+    #[cfg(target_os = "linux")]
+    fn evict(&self, file: &Path) {
+        if let Ok(file) = File::open(file) {
+            rustix::fs::fadvise(file, 0, None, rustix::fs::Advice::DontNeed).ok();
+        }
     }
 }
 

@@ -13,10 +13,10 @@ use serde::{Deserialize, Serialize};
 
 use super::disk::{Disk, damage, expected, is_damage, read_whole};
 use super::envelope::VOTE;
-use super::segment::RecordId;
+use super::segment::{self, RecordId, after};
 use crate::limits::MAX_NOTE_BYTES;
 
-const FILE: &str = "vote";
+pub(super) const FILE: &str = "vote";
 /// Each slot has a page to itself, so that writing one cannot tear the other.
 const SLOT_BYTES: usize = 4096;
 
@@ -32,9 +32,22 @@ pub(crate) struct Vote {
 pub(super) struct Saved {
     pub vote: Option<Vote>,
     pub purged: Option<RecordId>,
-    /// The high-water mark: every record below this index has been durable.
-    pub mark: u64,
+    /// The high-water mark: every record through this one has been durable.
+    pub mark: Option<RecordId>,
+    /// Whether the log was closed with this save, so that it holds nothing after the mark.
+    pub closed: bool,
     pub note: Bytes,
+}
+
+impl Saved {
+    /// Fails unless the segments that begin at `firsts` follow the purge point.
+    pub fn check_first_segment(&self, dir: &Path, firsts: &[u64]) -> io::Result<()> {
+        let start = after(self.purged);
+        if firsts.first().map_or(after(self.mark), |&first| first) > start {
+            return Err(damage(&segment::path(dir, start), "it is missing"));
+        }
+        Ok(())
+    }
 }
 
 pub(super) struct VoteFile {
@@ -59,18 +72,25 @@ impl VoteFile {
         Ok(Self::load(disk, dir)?.0.saved)
     }
 
+    /// Like [`VoteFile::read`], but one bad slot counts as damage.
+    pub fn read_both(disk: &dyn Disk, dir: &Path) -> io::Result<Saved> {
+        let (file, serials, _) = Self::load(disk, dir)?;
+        if serials.len() == 2 { Ok(file.saved) } else { Err(damage(&file.path, "one slot is not whole")) }
+    }
+
     /// Makes the newest slot durable, and mends the other.
     pub fn open(disk: &dyn Disk, dir: &Path) -> io::Result<Self> {
-        let (file, are_equal) = Self::load(disk, dir)?;
-        disk.sync(&file.path)?;
-        if !are_equal {
+        let (file, serials, bytes) = Self::load(disk, dir)?;
+        // After a failed sync, only what is written again is stored.
+        disk.write(&file.path, 0, &[&bytes], true)?;
+        if serials != [file.serial; 2] {
             file.write_spare(disk, true)?;
         }
         Ok(file)
     }
 
-    /// The newest slot, and whether the other is the same.
-    fn load(disk: &dyn Disk, dir: &Path) -> io::Result<(Self, bool)> {
+    /// The newest slot, the serials of the whole ones, and the bytes of the file.
+    fn load(disk: &dyn Disk, dir: &Path) -> io::Result<(Self, Vec<u64>, Bytes)> {
         let path = dir.join(FILE);
         let bytes = Bytes::from(expected(&path, read_whole(disk, &path))?);
         let mut slots = Vec::new();
@@ -82,9 +102,9 @@ impl VoteFile {
             }
         }
         slots.sort_by_key(|(serial, ..)| *serial);
+        let serials = slots.iter().map(|(serial, ..)| *serial).collect();
         let (serial, slot, saved) = slots.pop().ok_or_else(|| damage(&path, "neither slot is whole"))?;
-        let are_equal = slots.pop().is_some_and(|(other, ..)| other == serial);
-        Ok((Self { path, saved, serial, spare: 1 - slot }, are_equal))
+        Ok((Self { path, saved, serial, spare: 1 - slot }, serials, bytes))
     }
 
     pub fn saved(&self) -> &Saved {

@@ -1,6 +1,7 @@
 //! A repository's settings: a flag comes before its variable, and that before the file.
 
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use clap::builder::BoolishValueParser;
 use restante_protocol::{Name, Rate};
@@ -84,6 +85,18 @@ struct Options {
     #[arg(long, env = "RESTANTE_SEGMENT_SIZE", value_name = "SIZE", value_parser = segment_size)]
     #[serde(deserialize_with = "file_segment_size")]
     segment_size: Option<u64>,
+    /// The free space below which publishes are refused [default: 256MiB, or an eighth of a small disk]
+    #[arg(long, env = "RESTANTE_DISK_RESERVE", value_name = "SIZE", value_parser = values::size)]
+    #[serde(deserialize_with = "file_size")]
+    disk_reserve: Option<u64>,
+    /// How fast it reads its files in search of damage [default: 8MiB/s]
+    #[arg(long, env = "RESTANTE_SCRUB_RATE", value_name = "RATE", value_parser = byte_rate)]
+    #[serde(deserialize_with = "file_byte_rate")]
+    scrub_rate: Option<u64>,
+    /// The pause between two such searches [default: 12h]
+    #[arg(long, env = "RESTANTE_SCRUB_INTERVAL", value_name = "DURATION", value_parser = values::duration)]
+    #[serde(deserialize_with = "file_duration")]
+    scrub_interval: Option<Duration>,
 }
 
 impl Args {
@@ -144,6 +157,9 @@ impl Options {
         set(&mut config.owner, self.owner.map(Some));
         set(&mut config.catch_up_rate, self.catch_up_rate);
         set(&mut config.segment_bytes, self.segment_size);
+        set(&mut config.disk_reserve, self.disk_reserve.map(Some));
+        set(&mut config.scrub_rate, self.scrub_rate);
+        set(&mut config.scrub_interval, self.scrub_interval);
     }
 }
 
@@ -192,6 +208,8 @@ file_values! {
     file_addresses: Vec<String> = |list| list.split_terminator(',').map(values::address).collect();
     file_byte_rate: u64 = byte_rate;
     file_segment_size: u64 = segment_size;
+    file_size: u64 = values::size;
+    file_duration: Duration = values::duration;
 }
 
 #[cfg(test)]

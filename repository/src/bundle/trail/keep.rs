@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use crate::bundle::decode;
 use crate::consensus::Annex;
 use crate::limits::APPEND_BYTES;
-use crate::storage::{Facts, Leaf, Tag, Trail};
+use crate::storage::{Facts, Leaf, Tag, Trail, TrailCopy};
 use crate::topic::{Recorded, Topic, is_rationed};
 
 pub(in crate::bundle) fn leaf(Recorded { index, record, line, hashes, peak }: Recorded) -> Leaf {
@@ -35,6 +35,12 @@ pub(in crate::bundle) fn leaf(Recorded { index, record, line, hashes, peak }: Re
         begins_segment,
     };
     Leaf { index, line, hashes, peak, facts }
+}
+
+/// The leaf of a record that another member has given.
+pub(crate) fn leaf_of_copy(index: u64, (peak, line, hashes): TrailCopy) -> io::Result<Leaf> {
+    let record = Record::parse(&line).map_err(io::Error::other)?;
+    Ok(leaf(Recorded { index, record, line, hashes, peak }))
 }
 
 /// Some of a trail, on its way to a member that needs a snapshot.

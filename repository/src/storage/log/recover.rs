@@ -5,7 +5,7 @@ use std::io;
 use super::files::Files;
 use crate::storage::GroupDir;
 use crate::storage::aside::check_not_condemned;
-use crate::storage::disk::{damage, expected};
+use crate::storage::disk::expected;
 use crate::storage::segment::{self, Layout, after, bad_record};
 use crate::storage::vote::VoteFile;
 
@@ -16,11 +16,9 @@ pub(super) fn recover(dir: GroupDir) -> io::Result<(Files, VoteFile)> {
     check_not_condemned(disk, &path, &names)?;
     let firsts: Vec<u64> = names.iter().filter_map(|name| segment::first_of(name)).collect();
     let mut votes = VoteFile::open(disk, &path)?;
-    let (purged, mark) = (votes.saved().purged, votes.saved().mark);
+    let (purged, mark) = (votes.saved().purged, after(votes.saved().mark));
     let start = after(purged);
-    if firsts.first().map_or(mark, |&first| first) > start {
-        return Err(damage(&path, format!("the segment with record {start} is missing")));
-    }
+    votes.saved().check_first_segment(&path, &firsts)?;
 
     let scan =
         |&first: &u64| Layout::scan(disk, &segment::path(&path, first), first, u64::MAX, store.segment_bytes);
@@ -31,10 +29,14 @@ pub(super) fn recover(dir: GroupDir) -> io::Result<(Files, VoteFile)> {
         if end < mark {
             return Err(bad_record(&file, end));
         }
+        if end > mark {
+            active.rewrite_last_flush(disk, &file)?;
+        }
         // This also syncs what a killed process did, and unseals a segment that got no successor.
         disk.truncate(&file, active.size)?;
     }
-    votes.save(disk, |saved| saved.mark = end)?;
+    let last = active.as_ref().filter(|active| active.end() > start).map_or(purged, |active| active.last);
+    votes.save(disk, |saved| saved.mark = last)?;
     let files = Files::new(dir, firsts, active);
     files.purge(purged)?;
     Ok((files, votes))

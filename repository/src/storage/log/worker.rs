@@ -72,14 +72,18 @@ impl Writer {
         match job {
             Job::Append(records) => {
                 if let Some(last) = records.last() {
+                    if self.votes.saved().closed {
+                        self.save(shared, |_| {})?;
+                    }
                     files.append(self.last, &records, std::mem::take(&mut self.roll))?;
                     self.last = Some(last.id());
+                    files.store().space.spend(files.disk(), records.iter().map(|it| it.size() as u64).sum());
                 }
             }
             Job::Roll => self.roll = true,
             Job::Truncate(last) if after(last) < after(self.last) => {
                 self.last = last;
-                if self.votes.saved().mark > after(last) {
+                if after(self.votes.saved().mark) > after(last) {
                     self.save(shared, |_| {})?;
                     // A stale copy with the higher mark would make the shorter log look damaged.
                     self.votes.sync(files.disk())?;
@@ -100,7 +104,7 @@ impl Writer {
             Job::Mark => self.save(shared, |_| {})?,
             Job::Close => {
                 self.closed = true;
-                self.save(shared, |_| {})?;
+                self.save(shared, |saved| saved.closed = true)?;
                 self.votes.sync(files.disk())?;
             }
             Job::Poison(error) => return Err(error),
@@ -110,9 +114,9 @@ impl Writer {
 
     /// Every save brings the high-water mark to the end of the log.
     fn save(&mut self, shared: &Shared, change: impl FnOnce(&mut Saved)) -> io::Result<()> {
-        let mark = after(self.last);
+        let mark = self.last;
         self.votes.save(shared.files.disk(), |saved| {
-            saved.mark = mark;
+            (saved.mark, saved.closed) = (mark, false);
             change(saved);
         })
     }

@@ -19,7 +19,10 @@ async fn a_directory_is_made_and_used_by_one_repository_at_a_time() {
     let path = temporary.path().join("a/b/data");
     let dir = open_real(&path).await.unwrap();
     assert_eq!(dir.read_identity().await.unwrap(), None);
-    assert!(dir.free_bytes().await.unwrap() > 0);
+    dir.set_reserve(Some(1)).await.unwrap();
+    assert_eq!(*dir.room().borrow(), Room::Enough);
+    dir.set_reserve(Some(u64::MAX)).await.unwrap();
+    assert_eq!(*dir.room().borrow(), Room::Scarce);
     dir.write_identity("me".into()).await.unwrap();
     assert!(refusal(&path).await.contains("is in use by another repository"));
     dir.unlock();
@@ -60,11 +63,11 @@ async fn groups_are_made_listed_set_aside_and_removed() {
         let again = dir.create_group(topic, Founding::default()).await;
         assert_eq!(again.err().unwrap().kind(), io::ErrorKind::AlreadyExists);
         assert_eq!(dir.groups().await.unwrap(), [Group::Catalog, topic]);
-        let aside = dir.set_aside(topic).await.unwrap();
-        assert!(
-            aside.ends_with(format!("topics/00000000-0000-0000-0000-000000000009.12-3.damaged-{number}"))
-        );
-        assert!(aside.join("vote").exists());
+        dir.group(topic).condemn("it differs".into()).await.unwrap();
+        assert_eq!(dir.group(topic).open_log().await.err().unwrap().to_string(), "it differs");
+        dir.remove_group(topic).await.unwrap();
+        let aside = format!("topics/00000000-0000-0000-0000-000000000009.12-3.damaged-{number}");
+        assert!(temporary.path().join(aside).join("vote").exists());
     }
     dir.remove_group(Group::Catalog).await.unwrap();
     dir.remove_group(Group::Catalog).await.unwrap();
@@ -98,7 +101,7 @@ async fn files_have_the_documented_bytes() {
     let founding = Founding { records: vec![first], vote: Some(VOTE), note: "n".into() };
     let group = open_dir(&disk).await.unwrap().create_group(Group::Catalog, founding).await.unwrap();
     let vote = disk.tamper(&group.path().join("vote"), |bytes| bytes.clone());
-    let slot = envelope("vote", &[0, 1, 3, 7, 1, 0, 1, 1, b'n']);
+    let slot = envelope("vote", &[0, 1, 3, 7, 1, 0, 1, 0, 4, 5, 1, 1, b'n']);
     assert!(vote.len() == 8192 && vote.starts_with(&slot) && vote[4096..].starts_with(&slot));
 
     let log = group.open_log().await.unwrap();

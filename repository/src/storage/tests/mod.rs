@@ -4,6 +4,7 @@ mod crashes;
 mod damage;
 mod directory;
 mod log;
+mod mending;
 
 use std::io;
 use std::ops::Range;

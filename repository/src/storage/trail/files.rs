@@ -11,11 +11,11 @@ use serde::{Deserialize, Serialize};
 use super::Leaf;
 use super::row::{ROW_BYTES, Row};
 use crate::limits::{MAX_TRAIL_SEGMENT_BYTES, TRAIL_SEGMENT_RECORDS};
-use crate::storage::disk::{damage, expected, read_whole};
+use crate::storage::disk::{damage, expected};
 use crate::storage::envelope::TRAIL;
 use crate::storage::{Disk, GroupDir, is_damage};
 
-const MARK: &str = "trail";
+pub(super) const MARK: &str = "trail";
 pub(super) const ROWS: &str = "rows";
 pub(super) const LINES: &str = "lines";
 pub(super) const HASHES: &str = "hashes";
@@ -45,17 +45,39 @@ pub(crate) struct Files {
 }
 
 impl Files {
-    pub(super) fn open(dir: GroupDir) -> io::Result<Self> {
-        let names = dir.store.disk.list(dir.path())?;
-        let mut mark = Mark::default();
-        if names.iter().any(|name| name == MARK) {
-            let file = dir.path().join(MARK);
-            mark = TRAIL.decode(&file, &read_whole(&*dir.store.disk, &file)?.into())?.0;
-        }
+    /// The files as of the last sync. It changes nothing, so the trail may be open elsewhere.
+    pub(super) fn view(dir: GroupDir) -> io::Result<Self> {
+        let file = dir.path().join(MARK);
+        let mark = dir.store.peek_twins(&file, TRAIL)?;
+        let mark =
+            mark.as_ref().map_or(Ok(Mark::default()), codec::decode).map_err(|why| damage(&file, why))?;
+        let names = expected(dir.path(), dir.store.disk.list(dir.path()))?;
         let mut segments: Vec<_> = names.iter().filter_map(|name| segment_of(name)).collect();
         segments.dedup();
         let (end, last, unsynced) = (mark.end, Row::default(), Vec::new());
-        let mut files = Self { dir, mark, segments, end, last, unsynced, stopped: None };
+        Ok(Self { dir, mark, segments, end, last, unsynced, stopped: None })
+    }
+
+    pub(super) fn without_end(self) -> Self {
+        Self { end: u64::MAX, ..self }
+    }
+
+    /// Counts on a segment for the first records, even if its files are gone.
+    pub(super) fn with_first_segment(mut self) -> Self {
+        if self.segments.first().is_none_or(|first| *first > self.held().start) {
+            self.segments.insert(0, self.held().start);
+        }
+        self
+    }
+
+    pub(super) fn cut(mut self, end: u64) -> io::Result<()> {
+        self.save(Mark { base: self.mark.base.clone(), end, covered: None })
+    }
+
+    pub(super) fn open(dir: GroupDir) -> io::Result<Self> {
+        dir.store.read_twins(&dir.path().join(MARK), TRAIL)?;
+        let mut files = Self::view(dir)?;
+        let end = files.end;
         files.remove_unneeded()?;
         if !files.held().is_empty() {
             files.last = files.row(end - 1)?;
@@ -99,7 +121,7 @@ impl Files {
         let after = self.segments.partition_point(|first| *first <= index);
         let missing = || damage(self.dir.path(), format!("record {index} of its trail is missing"));
         let first = self.segments[..after].last().ok_or_else(missing)?;
-        Ok(*first..self.segments.get(after).copied().unwrap_or(self.end))
+        Ok(*first..self.segments.get(after).map_or(self.end, |next| self.end.min(*next)))
     }
 
     /// The rows of `indexes`, which lie in the segment that begins at `segment`.
@@ -212,7 +234,7 @@ impl Files {
     fn save(&mut self, mark: Mark) -> io::Result<()> {
         std::mem::take(&mut self.unsynced).iter().try_for_each(|path| self.disk().sync(path))?;
         if mark != self.mark {
-            self.dir.store.replace_enveloped(&self.dir.path().join(MARK), TRAIL, &codec::encode(&mark))?;
+            self.dir.store.write_twins(&self.dir.path().join(MARK), TRAIL, &codec::encode(&mark))?;
             self.mark = mark;
         }
         Ok(())
@@ -233,7 +255,7 @@ impl Files {
     }
 }
 
-fn segment_of(name: &str) -> Option<u64> {
+pub(super) fn segment_of(name: &str) -> Option<u64> {
     let (first, kind) = name.split_once('.')?;
     first.parse().ok().filter(|_| [ROWS, LINES, HASHES, POSTINGS].contains(&kind))
 }

@@ -8,6 +8,7 @@
 mod files;
 mod postings;
 mod query;
+mod repair;
 mod row;
 #[cfg(test)]
 mod tests;
@@ -21,6 +22,7 @@ use parking_lot::Mutex;
 use restante_protocol::trail::{Frontier, Hash};
 
 pub(crate) use self::files::Files;
+pub(crate) use self::repair::TrailCopy;
 pub(crate) use self::row::{Facts, Tag};
 use super::{GroupDir, Trouble, blocking};
 use crate::limits::{TRAIL_QUEUE_BYTES, TRAIL_WRITE_BYTES};

@@ -135,7 +135,7 @@ async fn a_changed_byte_is_damage_or_is_mended_and_never_gives_a_wrong_answer() 
             }
             disk.tamper(&file, |bytes| bytes.clone_from(&sound));
         }
-        assert_eq!(noticed, !name.ends_with(".postings"), "{name}");
+        assert_eq!(noticed, !name.ends_with(".postings") && !name.starts_with("trail"), "{name}");
     }
 }
 
