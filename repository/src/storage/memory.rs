@@ -39,6 +39,7 @@ struct Tree {
     failing_from: Option<u64>,
     bytes_read: u64,
     held: Option<Vec<Work>>,
+    capacity: Option<u64>,
     runner: Option<Arc<dyn Fn(Work) + Send + Sync>>,
 }
 
@@ -103,15 +104,13 @@ impl MemoryDisk {
 
     /// Every file, with its size.
     pub fn files(&self) -> Vec<(PathBuf, u64)> {
-        let (tree, mut files, mut left) = (self.0.lock(), Vec::new(), vec![(PathBuf::from("/"), 0)]);
-        while let Some((path, id)) = left.pop() {
-            let node = &tree.nodes[id];
-            left.extend(node.names.iter().map(|(name, id)| (path.join(name), *id)));
-            if !node.is_dir {
-                files.push((path, node.bytes.len() as u64));
-            }
-        }
-        files
+        self.0.lock().files()
+    }
+
+    /// Shrinks the disk until this many bytes are free, or makes it endless again.
+    pub fn leave_free(&self, bytes: Option<u64>) {
+        let mut tree = self.0.lock();
+        tree.capacity = bytes.map(|bytes| tree.used() + bytes);
     }
 
     /// Keeps a random part of what was not synced.
@@ -194,6 +193,26 @@ fn name_of(path: &Path) -> String {
 }
 
 impl Tree {
+    fn files(&self) -> Vec<(PathBuf, u64)> {
+        let (mut files, mut left) = (Vec::new(), vec![(PathBuf::from("/"), 0)]);
+        while let Some((path, id)) = left.pop() {
+            let node = &self.nodes[id];
+            left.extend(node.names.iter().map(|(name, id)| (path.join(name), *id)));
+            if !node.is_dir {
+                files.push((path, node.bytes.len() as u64));
+            }
+        }
+        files
+    }
+
+    fn used(&self) -> u64 {
+        self.files().iter().map(|(_, size)| size).sum()
+    }
+
+    fn free(&self) -> u64 {
+        self.capacity.map_or(u64::MAX, |capacity| capacity.saturating_sub(self.used()))
+    }
+
     fn find(&self, path: &Path) -> io::Result<usize> {
         let mut names = path.iter().filter(|name| *name != "/" && *name != ".");
         let found =
@@ -253,13 +272,20 @@ impl Disk for MemoryDisk {
     }
 
     fn write(&self, file: &Path, offset: u64, parts: &[&[u8]], sync: bool) -> io::Result<()> {
+        let free = self.0.lock().free();
         {
-            let (mut node, new) = (self.node(file)?, parts.concat());
+            let (mut node, mut new) = (self.node(file)?, parts.concat());
+            let room = free.saturating_add(node.bytes.len() as u64).saturating_sub(offset);
+            let fits = new.len() as u64 <= room;
+            new.truncate(room.try_into().unwrap_or(usize::MAX));
             let range = offset as usize..offset as usize + new.len();
             let length = node.bytes.len().max(range.end);
             node.bytes.resize(length, 0);
             node.dropped.retain(|at| !range.contains(at));
             node.bytes[range].copy_from_slice(&new);
+            if !fits {
+                return Err(ErrorKind::StorageFull.into());
+            }
         }
         if sync { self.sync(file) } else { self.call().map(drop) }
     }
@@ -330,6 +356,7 @@ impl Disk for MemoryDisk {
     }
 
     fn free_bytes(&self, dir: &Path) -> io::Result<u64> {
-        self.node(dir).map(|_| u64::MAX)
+        let tree = self.call()?;
+        tree.find(dir).map(|_| tree.free())
     }
 }

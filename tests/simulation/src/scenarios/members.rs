@@ -1,0 +1,158 @@
+//! Members that come, go, sleep or have the wrong time.
+
+use restante_client::{ErrorKind, Role};
+use restante_promises::Retention;
+
+use super::*;
+use crate::faults::Fault;
+use crate::storm::{Kind, YEAR, pick};
+
+scenario! {
+    fn members_change_during_kills_and_partitions(random) {
+        let mut cluster = busy_with(5, random, |plan| plan.replicas = 3);
+        cluster.storm(&[Kind::Membership, Kind::Membership, Kind::Kills, Kind::Partitions], 12);
+        cluster.finish()
+    }
+}
+
+scenario! {
+    fn writes_go_on_whatever_a_minority_does(random) {
+        let mut cluster = busy(3, Retention::Everything, random);
+        for turn in 0..6 {
+            let host = if cluster.random.u8(..4) > 0 { cluster.leader() } else { cluster.follower() };
+            let rest = cluster.others(host);
+            cluster.inject(match turn {
+                0 => Fault::PowerCut(host),
+                1 => Fault::Pause(host),
+                2 => Fault::Partition(vec![host], rest),
+                3 => Fault::Block(vec![host], rest),
+                4 => Fault::Block(rest, vec![host]),
+                _ => Fault::Partition(vec![host], rest[..1].to_vec()),
+            });
+            cluster.await_confirmations(20);
+            cluster.heal();
+        }
+        cluster.finish()
+    }
+}
+
+scenario! {
+    fn one_clock_steps_a_year_forward_and_back(random) {
+        let mut cluster = busy(3, Retention::OneDay, random);
+        for (error, is_cut_off) in [(YEAR, false), (-YEAR, false), (YEAR, true)] {
+            let leader = cluster.leader();
+            cluster.inject(Fault::Clock(leader, error));
+            if is_cut_off {
+                // Alone, it has no other clock to compare its own with.
+                cluster.others(leader).into_iter().for_each(|host| cluster.inject_for(2 * SECOND, Fault::Kill(host)));
+            }
+            cluster.await_confirmations(30);
+            cluster.mend();
+        }
+        cluster.finish()
+    }
+}
+
+scenario! {
+    fn two_of_three_are_wiped_and_start_first(random) {
+        let mut cluster = busy(3, Retention::Everything, random);
+        let survivor = cluster.leader();
+        let stored = cluster.read_stale(survivor);
+        cluster.inject(Fault::Stop(survivor));
+        cluster.others(survivor).into_iter().for_each(|host| cluster.inject_for(SECOND, Fault::Wipe(host)));
+        cluster.wait(7 * SECOND);
+        let target = cluster.target(cluster.admin());
+        let refusal = cluster.run(async move { target.connect().await }).expect_err("they found no cluster");
+        assert_eq!(refusal.kind(), ErrorKind::Unavailable);
+        let confirmed = cluster.tally().confirmed;
+        cluster.mend();
+        cluster.wait(10 * SECOND);
+        assert!(cluster.read_stale(survivor) >= stored && stored >= 5);
+        assert_eq!(cluster.tally().confirmed, confirmed, "no empty copy votes");
+        cluster.workloads[0].check().unwrap();
+        cluster
+    }
+}
+
+scenario! {
+    fn topics_come_and_go_while_a_member_is_away(random) {
+        let mut cluster = busy(3, Retention::Everything, random);
+        // Each repository is away once, and one of them led the catalog.
+        for away in cluster.repositories() {
+            let (calls, time) = (cluster.random.u64(..60), cluster.random.u64(..100));
+            cluster.insist("make a topic", async |client| {
+                client.add_topic("passing").await.map(drop).or_else(unless_it_exists)?;
+                Ok(client.publish("passing", "old").await?)
+            });
+            cluster.inject(Fault::DiskFails(away, calls, crate::faults::Then::PowerCut));
+            cluster.wait(time);
+            cluster.insist("replace it", async |client| {
+                client.topic("passing").await?.remove().await?;
+                Ok(())
+            });
+            cluster.insist("make it again", async |client| {
+                client.add_topic("passing").await.map(drop).or_else(unless_it_exists)?;
+                Ok(client.publish("passing", restante_client::Event::from("new").with_id("new")).await?)
+            });
+            cluster.heal();
+            cluster.inject(Fault::Kill((away + 1) % 3));
+            let last_seq = cluster.insist("read it", async |client| Ok(client.topic("passing").await?.info().await?));
+            assert_eq!(last_seq.last_seq, 1);
+            cluster.heal();
+            cluster.insist("remove it", async |client| Ok(client.topic("passing").await?.remove().await?));
+        }
+        cluster.finish()
+    }
+}
+
+fn unless_it_exists(error: restante_client::Error) -> restante_client::Result<()> {
+    if error.kind() == ErrorKind::Exists { Ok(()) } else { Err(error) }
+}
+
+scenario! {
+    fn a_member_misses_the_last_commit_as_its_topic_goes_to_sleep(random) {
+        let age = std::time::Duration::from_secs(80);
+        let mut cluster = busy(3, Retention::Age(age), random);
+        let (host, workload) = (cluster.follower(), cluster.workloads[0].clone());
+        cluster.clients().for_each(|client| cluster.inject(Fault::Kill(client)));
+        let absence = cluster.random.u64(13 * SECOND..18 * SECOND);
+        let fault = pick(&mut cluster.random, &[Fault::Kill, Fault::Pause, Fault::Stop])(host);
+        cluster.inject_for(absence, fault);
+        let last = cluster.on_topic("publish", move |topic| {
+            let workload = workload.clone();
+            async move {
+                workload.publish_one(&topic).await?;
+                Ok(topic.info().await?.last_seq)
+            }
+        });
+        cluster.wait(absence + 10 * SECOND);
+        cluster.others(host).into_iter().for_each(|other| cluster.inject_for(8 * SECOND, Fault::Kill(other)));
+        assert_eq!(cluster.read_stale(host), last, "it has caught up unasked");
+        cluster.wait(90 * SECOND);
+        cluster.others(host).into_iter().for_each(|other| cluster.inject(Fault::Kill(other)));
+        let before = cluster.tally().handed_out;
+        cluster.read_stale(host);
+        assert_eq!(cluster.tally().handed_out, before, "the events have expired unasked");
+        cluster.finish()
+    }
+}
+
+scenario! {
+    fn a_slow_newcomer_catches_up_while_the_topic_is_trimmed(random) {
+        let mut cluster = busy_with(4, random, |plan| (plan.replicas, plan.retention, plan.burst) = (3, TRIMMED, 12));
+        cluster.await_confirmations(60);
+        let members = cluster.on_topic("list the members", async |topic| Ok(topic.bundle().await?.members));
+        let is_new = |host: &Host| members.iter().all(|member| member.name != name(*host));
+        let (leader, newcomer) = (cluster.leader(), cluster.repositories().find(is_new).expect("one is spare"));
+        cluster.inject(Fault::SlowDisk(newcomer, 100));
+        cluster.inject(Fault::Delay(newcomer, 100));
+        cluster.on_topic("add a member", move |topic| async move {
+            topic.add_member(name(newcomer).as_str(), Role::Voter).await?;
+            Ok(topic.wait_for_bundle(|_| {}).await?)
+        });
+        // These events alone are more than the bound.
+        cluster.await_confirmations(400);
+        assert!(cluster.log_bytes(leader) < 70_000, "the leader keeps {} bytes", cluster.log_bytes(leader));
+        cluster.finish()
+    }
+}
