@@ -2,6 +2,7 @@
 
 mod author;
 mod content;
+mod forgery;
 mod golden;
 mod merkle;
 mod proofs;

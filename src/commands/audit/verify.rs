@@ -118,6 +118,9 @@ pub fn sentences(found: &Verified, policy: &Policy, is_proof: bool) -> Vec<Strin
         lines.extend(acknowledged(name, acks, subject));
         lines.extend(policy.payload.as_ref().map(|_| match acks.matched {
             Some(seq) => format!("{name} acknowledged the payload, as event {seq}."),
+            None if acks.unmatched > 0 => {
+                format!("No ACK of {name} that could be checked covers the payload.")
+            }
             None => format!("{name} has not acknowledged the payload."),
         }));
     }

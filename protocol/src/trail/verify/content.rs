@@ -14,12 +14,15 @@ pub struct Payload {
     hash: Digest,
     /// The hash of a batch that holds nothing else, not even a subject.
     alone: Digest,
+    /// That batch's digest.
+    alone_digest: Digest,
 }
 
 impl Payload {
     pub fn new(bytes: Bytes) -> Self {
         let alone = Batch::from_iter([&Event::new(bytes.clone())]);
-        Self { hash: Digest::of(&bytes), alone: Digest::of(alone.as_bytes()), bytes }
+        let alone_digest = digest_of(EventHashes::of_batch(&alone).map(|event| event.event()));
+        Self { hash: Digest::of(&bytes), alone: Digest::of(alone.as_bytes()), alone_digest, bytes }
     }
 
     pub fn is(&self, payload: &[u8]) -> bool {
@@ -31,8 +34,12 @@ impl Payload {
     }
 
     /// Whether the batch is one event with only this payload, which an ordinary trail can tell.
+    ///
+    /// Signatures are over the digest, so a record whose two hashes disagree holds no such batch.
     pub fn is_all_of(&self, stored: &Stored) -> bool {
         stored.batch_hash == Some(self.alone)
+            && stored.count == 1
+            && stored.digest.is_none_or(|digest| digest == self.alone_digest)
     }
 }
 

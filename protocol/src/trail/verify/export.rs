@@ -74,8 +74,10 @@ struct Pass<'a, E: Export> {
     voters: Voters,
     /// How many records the trail itself says may be missing.
     may_be_pruned: u64,
-    /// Whether ACKs must be signed, once a record has said so.
+    /// Whether the topic has signed ACKs, once a record has said so or a batch has shown it.
     signed_acks: Option<bool>,
+    /// Whether a record has given the whole state, and so the exemptions.
+    is_stated: bool,
     /// Whether each known subscription is exempt.
     exempt: BTreeMap<Name, bool>,
     /// The events of the `stored` records so far, once it is known where they begin.
@@ -101,6 +103,7 @@ impl<'a, E: Export> Pass<'a, E> {
             voters: Voters::default(),
             may_be_pruned: 0,
             signed_acks: None,
+            is_stated: false,
             exempt: BTreeMap::new(),
             stored: None,
             hashes: None,
@@ -190,6 +193,7 @@ impl<'a, E: Export> Pass<'a, E> {
             *self.signed_acks.get_or_insert(signed_acks) == signed_acks,
             "it changes whether ACKs are signed"
         );
+        self.is_stated = true;
         Ok(())
     }
 
@@ -203,7 +207,8 @@ impl<'a, E: Export> Pass<'a, E> {
             so_far.end
         );
         so_far.end = stored.seqs().end;
-        let is_in_form = self.signed_acks.is_none_or(|signed| signed == stored.has_event_hashes());
+        let is_in_form =
+            *self.signed_acks.get_or_insert(stored.has_event_hashes()) == stored.has_event_hashes();
         require!(is_in_form, "its hashes are not of the kind that this topic keeps");
         let mut hashes = Vec::new();
         if stored.has_event_hashes() {
@@ -261,7 +266,8 @@ impl<'a, E: Export> Pass<'a, E> {
             self.stored.as_ref().is_none_or(|stored| end <= stored.end),
             "it acknowledges events that were not stored"
         );
-        let must_sign = self.signed_acks == Some(true) && self.exempt.get(subscription) != Some(&true);
+        let must_sign =
+            self.is_stated && self.signed_acks == Some(true) && self.exempt.get(subscription) != Some(&true);
         require!(
             !must_sign || ack.signed.is_some(),
             "the ACK of {subscription} is not signed, and it was not exempt"

@@ -85,7 +85,7 @@ pub struct Acknowledged {
     /// Whether the policy named its keys. Otherwise only the cluster says whose they are.
     pub pinned: bool,
     pub last: Timestamp,
-    /// The first event with the policy's payload that it acknowledged.
+    /// The first event with the policy's payload that it acknowledged, other than in an unmatched ACK.
     pub matched: Option<u64>,
 }
 

@@ -77,12 +77,12 @@ impl<'a> Tally<'a> {
         let keys: Vec<_> = named.map(|(_, key)| *key).collect();
         let row = self.found.subscriptions.entry(subscription.clone()).or_default();
         (row.pinned, row.last) = (!keys.is_empty(), time);
-        row.matched =
+        let matched =
             row.matched.or_else(|| self.found.matches.iter().copied().find(|seq| seqs.contains(*seq)));
         let Some(signed) = signed else {
             require!(!row.pinned, "the ACK of {subscription} is not signed, and --signer names its key");
             require!(!self.policy.require_signed, "the ACK of {subscription} is not signed");
-            row.unsigned = row.unsigned.saturating_add(seqs.count());
+            (row.unsigned, row.matched) = (row.unsigned.saturating_add(seqs.count()), matched);
             return Ok(());
         };
         require!(seqs.count() <= MAX_SIGNED_EVENTS, "no signed ACK has so many events");
@@ -96,8 +96,10 @@ impl<'a> Tally<'a> {
         );
         match digest()? {
             Some(digest) => {
-                require!(digest == signed.digest, "{subscription} signed for other content than was stored")
+                require!(digest == signed.digest, "{subscription} signed for other content than was stored");
+                row.matched = matched;
             }
+            // The signature may be for any content, so it says nothing about the payload.
             None => row.unmatched += seqs.count(),
         }
         row.signed += seqs.count();

@@ -2,6 +2,7 @@
 
 use super::signers::{majority, signers};
 use super::{Problem, flaw, require};
+use crate::limits::MAX_MEMBERS;
 use crate::trail::export::{Export, Lines};
 use crate::trail::merkle::leaf_hash;
 use crate::trail::{Frontier, Keys, Origin, SignedCheckpoint, Voter};
@@ -24,6 +25,7 @@ pub(super) struct Proposal {
 impl Voters {
     /// Takes a record's word for who counts, unless earlier ones have said otherwise.
     pub fn state(&mut self, voters: &[Voter]) -> Result<(), Problem> {
+        require!(voters.len() <= MAX_MEMBERS, "it names more voters than any bundle has");
         let known = self.counting.get_or_insert_with(|| voters.to_vec());
         let agrees = known.len() == voters.len() && known.iter().all(|voter| voters.contains(voter));
         require!(agrees, "it names other voters than those that were endorsed");
