@@ -20,6 +20,7 @@ use clap::Parser;
 use crate::commands::Command;
 use crate::error::{Cannot, Result};
 use crate::global::Global;
+use crate::output::secret;
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -40,13 +41,24 @@ struct Arguments {
 }
 
 fn main() -> ExitCode {
-    match run(Arguments::parse()) {
+    match run(parse()) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
-            output::status(format_args!("error: {}", error.message));
+            output::status(format_args!("error: {}", secret::hide(&error.message)));
             ExitCode::from(error.exit as u8)
         }
     }
+}
+
+fn parse() -> Arguments {
+    Arguments::try_parse().unwrap_or_else(|error| {
+        let (text, hidden) = (error.to_string(), secret::hide(&error.to_string()));
+        if hidden == text {
+            error.exit();
+        }
+        output::status(hidden.trim_end());
+        std::process::exit(error.exit_code())
+    })
 }
 
 fn run(Arguments { command, global }: Arguments) -> Result {

@@ -1,6 +1,5 @@
 //! The commands of `restante cluster` that are about keys, pins and tokens.
 
-use std::os::fd::AsFd;
 use std::time::Duration;
 
 use restante_client::{Client, ErrorKind, JoinToken, PublicKey, RepositoryKey};
@@ -65,7 +64,7 @@ pub async fn run(command: Command, global: &Global) -> Result {
                 let client = global.connect().await?;
                 client.add_join_token(&token, ttl, replace.as_ref().map(Name::as_str)).await?;
             }
-            make_stdout_private();
+            output::secret::make_stdout_private();
             print_one(global, "token", &token.to_string())
         }
         Command::Keys => print_keys(global, &global.connect().await?.repository_keys().await?),
@@ -161,15 +160,4 @@ fn print_keys(global: &Global, keys: &[RepositoryKey]) -> Result {
             .with("retired", key.retired)
     };
     print_table(true, keys.iter().map(row))
-}
-
-/// A shell makes the file of `> token` readable by all.
-fn make_stdout_private() {
-    use rustix::fs::{FileType, Mode, fchmod, fstat};
-    let stdout = std::io::stdout();
-    let is_new_file = fstat(stdout.as_fd())
-        .is_ok_and(|file| FileType::from_raw_mode(file.st_mode).is_file() && file.st_size == 0);
-    if is_new_file && let Err(error) = fchmod(stdout.as_fd(), Mode::RUSR | Mode::WUSR) {
-        status(format_args!("warning: others may be able to read the token's file: {error}"));
-    }
 }

@@ -6,6 +6,7 @@ pub mod escape;
 pub mod event;
 mod progress;
 mod report;
+pub mod secret;
 
 use std::fmt::Display;
 use std::io::{self, ErrorKind, IsTerminal, Write};

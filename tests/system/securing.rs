@@ -264,9 +264,12 @@ fn an_open_cluster_is_secured_without_losing_anything() {
 #[test]
 fn secrets_are_private_and_never_repeated() {
     let mut cluster = Cluster::empty();
-    let file = std::fs::File::create(cluster.path("token")).unwrap();
-    file.set_permissions(PermissionsExt::from_mode(0o644)).unwrap();
-    cluster.cli("cluster token --new").stdout(file).ok();
+    let redirect = |cluster: &Cluster, command: &str, name: &str| {
+        let file = std::fs::File::create(cluster.path(name)).unwrap();
+        file.set_permissions(PermissionsExt::from_mode(0o644)).unwrap();
+        cluster.cli(command).stdout(file).ok();
+    };
+    redirect(&cluster, "cluster token --new", "token");
     let token = cluster.read("token").trim().to_owned();
     let secret = &token[4..24];
 
@@ -275,8 +278,20 @@ fn secrets_are_private_and_never_repeated() {
     let serve = serve.env("RESTANTE_JOIN_TOKEN", &token).env("RESTANTE_LOG", "trace").spawn();
     cluster.cli(&format!("cluster init --join-token {token}")).ok();
     wait_until("the log", || serve.stderr().contains("has joined"));
-    for file in ["token", "a/keys", "a/trust", "home/key.pem"] {
-        assert_eq!(cluster.path(file).metadata().unwrap().permissions().mode() & 0o777, 0o600, "{file}");
+    cluster.write("users.csv", "bob\n");
+    redirect(&cluster, "user invite alice", "code");
+    redirect(&cluster, "user token alice", "bearer");
+    redirect(&cluster, "user import users.csv --tokens", "bearers");
+    let mode = |file: &str| cluster.path(file).metadata().unwrap().permissions().mode() & 0o777;
+    for file in ["token", "code", "bearer", "bearers", "a/keys", "a/trust", "home/key.pem"] {
+        assert_eq!(mode(file), 0o600, "{file}");
+    }
+    assert_eq!(["a", "a/catalog", "a/topics"].map(mode), [0o700; 3]);
+    for misplaced in ["token", "code", "bearer"].map(|file| cluster.read(file)) {
+        for (command, code) in [("cluster init", 2), ("key show", 1)] {
+            let said = cluster.cli(&format!("{command} {misplaced}")).fails(code, "_...").stderr;
+            assert!(!said.contains(&misplaced[5..25]), "{said}");
+        }
     }
 
     cluster.write("broken.toml", format!("\njoin-token = \"{token}"));

@@ -2,7 +2,7 @@
 
 use std::fs::{self, File, OpenOptions};
 use std::io::{self, IoSlice, Seek, SeekFrom, Write};
-use std::os::unix::fs::{FileExt, OpenOptionsExt, PermissionsExt};
+use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt, PermissionsExt};
 use std::path::Path;
 use std::sync::Arc;
 
@@ -91,7 +91,8 @@ impl Disk for SystemDisk {
     }
 
     fn make_dir(&self, dir: &Path) -> io::Result<()> {
-        attempt("create", dir, || fs::create_dir(dir))
+        // Events and the hashes of passwords are not for the machine's other users.
+        attempt("create", dir, || fs::DirBuilder::new().mode(0o700).create(dir))
     }
 
     fn list(&self, dir: &Path) -> io::Result<Vec<String>> {

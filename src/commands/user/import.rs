@@ -14,6 +14,7 @@ use crate::error::{Cannot, Error, Exit, Result};
 use crate::global::Global;
 use crate::keys::random_secret;
 use crate::limits::MAX_IMPORT_BYTES;
+use crate::output::secret::make_stdout_private;
 use crate::output::{counted, print_table, status};
 
 #[derive(clap::Args)]
@@ -57,6 +58,9 @@ pub async fn run(args: Args, global: &Global) -> Result {
             break;
         }
         added += group.len();
+    }
+    if args.tokens {
+        make_stdout_private();
     }
     print_table(global.json, tokens.into_iter().take(added))?;
     outcome.map(|()| status(format_args!("added {}", counted(added as u64, "user"))))

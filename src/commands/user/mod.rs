@@ -14,6 +14,7 @@ use crate::error::{Cannot, Exit, Result};
 use crate::global::Global;
 use crate::invitation::Invitation;
 use crate::keys::random_secret;
+use crate::output::secret::make_stdout_private;
 use crate::output::{Cell, Force, Row, print_details, print_table, print_value, status};
 use crate::values::{self, Limit, or_none, show_duration};
 
@@ -159,6 +160,7 @@ pub async fn run(command: Command, global: &Global) -> Result {
         Command::Token { name } => {
             let token = BearerToken::from_secret(random_secret()?);
             global.connect().await?.edit_user(name.as_str(), [UserSetting::Token(token.hash())]).await?;
+            make_stdout_private();
             print_value(global.json, &token.to_string(), token_row(&name, &token))
         }
         Command::Ls => print_table(global.json, global.connect().await?.users().await?.iter().map(listing)),
@@ -209,6 +211,7 @@ async fn invite(name: &Name, expires: Duration, standing: &Standing, global: &Gl
     let pin = client.pin().ok_or_else(|| Exit::Failed.because("the cluster has shown no pin"))?;
     let code = Invitation { secret, pin, servers }.code();
     let expires = show_duration(expires);
+    make_stdout_private();
     status(format_args!("for {expires}, {name} can run once: restante context add NAME --invite CODE"));
     print_value(global.json, &code, Row::default().with("name", name).with("code", code.as_str()))
 }
