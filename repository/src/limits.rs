@@ -407,3 +407,5 @@ pub const REFUSED_ACK_RANGES: usize = 16;
 /// Delivered events whose hashes a subscription's queue keeps for their ACK: 2 MiB, and twice what
 /// a client fetches ahead. For others it reads the log again.
 pub const DELIVERED_HASHES: u64 = 65_536;
+/// The memory of such hashes for all subscriptions together: sixteen that run at full speed.
+pub const DELIVERED_HASH_BYTES: usize = 32 * MIB;

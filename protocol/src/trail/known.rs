@@ -1,5 +1,6 @@
 //! The hashes of events that were delivered, which both ends keep until they are acknowledged.
 
+use std::fmt::Debug;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -13,6 +14,7 @@ use crate::wire::Run;
 pub struct RunHashes {
     seq: u64,
     hashes: Arc<[Digest]>,
+    _charge: Option<Arc<dyn Debug + Send + Sync>>,
 }
 
 impl RunHashes {
@@ -29,7 +31,18 @@ impl RunHashes {
 
     /// For the events from `seq` on.
     pub fn new(seq: u64, hashes: Vec<Digest>) -> Self {
-        Self { seq, hashes: hashes.into() }
+        Self { seq, hashes: hashes.into(), _charge: None }
+    }
+
+    /// Keeps `charge`, which stands for their memory, until the last clone is gone.
+    pub fn charged(self, charge: impl Debug + Send + Sync + 'static) -> Self {
+        Self { _charge: Some(Arc::new(charge)), ..self }
+    }
+
+    /// A copy of those within `seqs`, which keeps no others in memory.
+    pub fn copied(&self, seqs: &Range<u64>) -> Self {
+        let seqs = clip(seqs, &self.seqs());
+        Self::new(seqs.start, seqs.map(|seq| self.hashes[(seq - self.seq) as usize]).collect())
     }
 
     pub fn seqs(&self) -> Range<u64> {
@@ -137,6 +150,15 @@ mod tests {
         assert_eq!(known.digest(&[2..5, 7..11]), digest_of([2, 3, 4, 7, 8, 9, 10].map(hash)));
         known.remove(&(3..5));
         assert_eq!(known.first_unknown(&(1..20)), Some(3..5));
+    }
+
+    #[test]
+    fn a_copy_holds_only_its_part() {
+        let run = RunHashes::new(3, (3..9).map(hash).collect());
+        assert_eq!(
+            (run.copied(&(7..20)).seqs(), run.copied(&(1..5)).as_slice()),
+            (7..9, &[3, 4].map(hash)[..])
+        );
     }
 
     #[test]

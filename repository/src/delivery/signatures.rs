@@ -53,7 +53,8 @@ impl Intake {
         }
         if !is_callers(actor, &signed.key) {
             return Err(Code::Refused.because(
-                "the batch's key is not the one that this client connected with; sign with that one",
+                "the batch's key is not the one that this user signed in with; sign in with a key, not a \
+                 password or a token, and sign with that one",
             ));
         }
         let hashed = Hashed::of(batch, self.signed_acks, Some((signed, origin.generation, counter)));
@@ -137,8 +138,13 @@ async fn complete(member: &Member, ranges: &[Range<u64>], known: &mut KnownHashe
             if !found.first().is_some_and(|run| run.seqs().contains(&missing.start)) {
                 return Ok(false);
             }
-            // A later range may be in the same batch.
-            found.into_iter().for_each(|run| known.insert(&run.seqs(), run));
+            // A later range may be in the same batch. Whole batches for every range could be gigabytes.
+            for run in found {
+                let later = &ranges[ranges.partition_point(|seqs| seqs.end <= run.seqs().start)..];
+                for seqs in later.iter().take_while(|seqs| seqs.start < run.seqs().end) {
+                    known.insert(seqs, run.copied(seqs));
+                }
+            }
         }
     }
     Ok(true)

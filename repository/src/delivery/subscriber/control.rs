@@ -182,7 +182,9 @@ impl<'a> Control<'a> {
         let desk = &self.seat.desk;
         let ack =
             Ack { actor: self.actor, name: &desk.name, acks: &settle.acks, signed: settle.signed.as_deref() };
-        let Some(flaw) = ack.flaw(&desk.member, |ranges| desk.recall(ranges)).await? else { return Ok(()) };
+        let Some(flaw) = ack.flaw(&desk.member, |ranges| desk.delivered.recall(ranges)).await? else {
+            return Ok(());
+        };
         self.land_all().await?;
         let refusal = ack.refuse(&desk.member, flaw).await;
         if let Some(id) = self.settled.take() {

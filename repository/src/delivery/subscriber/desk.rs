@@ -4,16 +4,15 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use restante_protocol::trail::{KnownHashes, RunHashes};
 use restante_protocol::wire::Item;
 use restante_protocol::{Code, Failure, Name};
 use tokio::sync::watch;
 use tokio::time::Instant;
 use uuid::Uuid;
 
+use super::delivered::{Budget, Delivered};
 use crate::bundle::Member;
 use crate::delivery::queue::{ConsumerId, Queue, View};
-use crate::limits::DELIVERED_HASHES;
 use crate::topic::{Fence, Topic};
 
 pub(super) struct Desk {
@@ -27,7 +26,7 @@ pub(super) struct Desk {
     instance: Uuid,
     queue: Mutex<Result<Queue, Failure>>,
     /// If the subscription signs, the hashes of events that are on their way.
-    delivered: Mutex<KnownHashes>,
+    pub delivered: Delivered,
     changes: watch::Sender<()>,
 }
 
@@ -39,6 +38,7 @@ impl Desk {
         fence: Fence,
         term: Option<u64>,
         resuming: bool,
+        budget: &Budget,
     ) -> Self {
         let grace = resuming && term.is_some();
         let queue = member.state(|topic| Ok(Queue::new(view(member, topic, name)?, grace)));
@@ -50,7 +50,7 @@ impl Desk {
             turn: tokio::sync::Mutex::new(()),
             instance,
             queue: Mutex::new(queue),
-            delivered: Mutex::default(),
+            delivered: Delivered::new(budget),
             changes: watch::Sender::new(()),
         }
     }
@@ -100,21 +100,9 @@ impl Desk {
         }
         for item in items {
             if let Item::Events { run, .. } = item {
-                let hashes = RunHashes::of(run);
-                self.delivered.lock().insert(&run.seqs(), hashes);
+                self.delivered.remember(run);
             }
         }
-        self.delivered.lock().shed(DELIVERED_HASHES);
-    }
-
-    /// Gives up what it has kept of `ranges`.
-    pub fn recall(&self, ranges: &[Range<u64>]) -> KnownHashes {
-        let (mut delivered, mut known) = (self.delivered.lock(), KnownHashes::default());
-        for seqs in ranges {
-            known.copy(&delivered, seqs);
-            delivered.remove(seqs);
-        }
-        known
     }
 
     pub fn changed(&self) {

@@ -4,6 +4,7 @@
 //! ever. The control half never does: it takes requests, runs deadlines and proposes commands.
 
 mod control;
+mod delivered;
 mod desk;
 mod handover;
 mod pump;
@@ -14,6 +15,7 @@ use restante_protocol::wire::{self, Response, Subscribed};
 use restante_protocol::{Code, Failure, Name, SubscriptionSetting};
 
 use self::control::Control;
+use self::delivered::Budget;
 use self::desk::{Desk, Seat};
 use self::handover::Handover;
 use super::channel::Channel;
@@ -30,6 +32,7 @@ pub(super) struct Subscribers {
     /// The queues of shared subscriptions, by name, revision and the leader's term.
     desks: Registry<(MemberKey, Name, u64, u64), Desk>,
     handovers: Registry<(MemberKey, Name), Handover>,
+    hashes: Budget,
 }
 
 pub(super) async fn run(
@@ -55,7 +58,17 @@ pub(super) async fn run(
     let subscribed = describe(member, open, fence, created).await?;
 
     let (settings, resuming) = (&subscribed.info.settings, open.resume.is_some());
-    let make = |term: Option<u64>| Desk::new(member, &open.name, open.claim.instance, fence, term, resuming);
+    let make = |term: Option<u64>| {
+        Desk::new(
+            member,
+            &open.name,
+            open.claim.instance,
+            fence,
+            term,
+            resuming,
+            &delivery.subscribers.hashes,
+        )
+    };
     let (desk, successors) = match (settings.shared, term) {
         (true, Some(term)) => {
             let key = (key, open.name.clone(), fence.revision, term);
