@@ -43,6 +43,14 @@ pub(super) async fn answer(
         }
         _ => Response::Reply(member.state(|topic| reply(topic, permit, call, &outcome))?),
     };
+    if let (TopicCall::ListDead { name, .. } | TopicCall::Unsettled { name, .. }, Some(allowed)) =
+        (call, permit.revision)
+        && member.state(|topic| topic.subscription(name).map(|row| row.fence().revision))? != allowed
+    {
+        return Err(Code::Unavailable
+            .because("the subscription has just been moved or replaced; try again")
+            .into());
+    }
     slot.send(response, DELIVERY_BYTES);
     Ok(None)
 }

@@ -43,12 +43,14 @@ pub(crate) struct Delivery {
 }
 
 /// The limits that the service has set on one request. The default sets none.
-#[derive(Default)]
+#[derive(Default, PartialEq)]
 pub(crate) struct Permit {
     /// What a publisher may store.
     pub subjects: Vec<Filter>,
     /// Listings leave out the rows of any other user, and receipts are only for its own events.
     pub sees_only: Option<UserId>,
+    /// The revision of the subscription whose events a call may have. Its name can pass to another.
+    pub revision: Option<u64>,
 }
 
 pub(crate) enum Served {

@@ -1,5 +1,5 @@
-//! A read: a replay, or a subscriber without a name. A replay leaves a record in the trail, and
-//! neither leaves anything else.
+//! A read: a replay, or a subscriber without a name. One that asks for history leaves a record in the
+//! trail, and none leaves anything else.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -33,7 +33,10 @@ pub(super) async fn run(
     let stale = catch_up(member, read.stale).await?;
     let mut attendance = member.attend(stale);
     let (from, to) = resolve(member, read).await?;
-    if let Some(to) = to {
+    // A user without a ticket began in the past. An open cluster cannot tell that from a reconnection.
+    let history = Some(member.state(Topic::last_seq))
+        .filter(|newest| from <= *newest && actor.user.is_some() && read.ticket.is_none());
+    if let Some(to) = to.or(history) {
         let (subjects, via) = (read.subjects.clone(), member.repository_name());
         log(member, actor, Command::Replay { seqs: from..to + 1, subjects, via }, stale).await?;
     }

@@ -13,7 +13,7 @@ use restante_protocol::call::{ClusterCall, Reply, TopicCall};
 use restante_protocol::wire::{Hello, OpenPublisher, Request, Response, TopicRef};
 use restante_protocol::{Code, Failure};
 
-use super::access::{self, Passwords, Visitor, topic_of_call};
+use super::access::{self, Passwords, Visitor, is_reading, topic_of_call};
 use super::native::Relay;
 use crate::bundle::Member;
 use crate::catalog::Users;
@@ -147,7 +147,7 @@ impl Service {
     ) -> Result<Served, Failure> {
         let admitted = Box::pin(visitor.admit(&member, &mut request)).await?;
         let (actor, permit) = (&admitted.actor, &admitted.permit);
-        if is_session(&request) {
+        if is_session(&request) || is_reading(&request) {
             let revoked = visitor.revoked(&member, request.clone(), &admitted);
             return tokio::select! {
                 biased;
@@ -155,7 +155,7 @@ impl Service {
                 served = self.delivery.serve(member.clone(), actor, permit, request, channel) => Ok(served),
             };
         }
-        // A call is not cut short, so that a refusal always means that nothing was changed.
+        // Any other call is not cut short, so that a refusal always means that nothing was changed.
         let answer = match request {
             Request::Cluster(call) => Box::pin(self.node.call(actor, call)).await?,
             Request::Topic(_, TopicCall::Access(call)) => {

@@ -81,7 +81,10 @@ impl Flaw {
                 "its signature covers no event, too many, or some that it does not acknowledge; sign each \
                  ACK on its own"
             }
-            Self::Key => "its key is not the one that this client connected with; sign with that one",
+            Self::Key => {
+                "its key is not the one that this user signed in with; sign in with a key, not a password or \
+                 a token, and sign with that one, or have an admin exempt the subscription"
+            }
             Self::Signature => {
                 "its signature is forged, or is for another cluster, topic, generation or subscription; \
                  sign for this one"

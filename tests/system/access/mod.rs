@@ -2,6 +2,7 @@
 
 mod grants;
 mod requests;
+mod signing;
 mod table;
 mod users;
 mod wire;

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use restante_protocol::access::{Credential, SignIn, Ticket};
+use restante_protocol::call::TopicCall;
 use restante_protocol::trail::call::{TrailCall, TrailReply};
 use restante_protocol::wire::{Hello, Item, Read, Request, Response, Resume, Subscribe};
 use restante_protocol::{Code, Position};
@@ -112,4 +113,44 @@ fn a_proof_shows_no_more_than_its_caller_may_see() {
     assert_eq!(prove("bob", false), Err(Code::Denied));
     assert_eq!(length("auditor", true), length("reader", false));
     assert!(length("reader", true) > length("reader", false));
+}
+
+/// Alice asks for more than her connection holds, and reads the answers only after the admin's
+/// `commands`. None may give her event 2. Returns the codes of those that failed.
+fn answers_held_up_by(commands: &[&str]) -> Vec<Code> {
+    const CALLS: usize = 128;
+    let cluster = with_orders(1);
+    add(&cluster, "alice", "subscribe,replay --subject hers");
+    cluster.write("large", vec![b'x'; 512 * 1024]);
+    cluster.cli("pub orders --file large --subject hers").ok();
+    cluster.cli("pub orders secret --subject other").ok();
+    cluster.cli("subscription add orders s --subject hers").ok();
+    cluster.cli("subscription assign orders s alice").ok();
+
+    let mut wire = Wire::connect(&cluster, "a", &key_of("alice"));
+    let call = TopicCall::Unsettled { name: name("s"), seqs: std::iter::once(1..3).collect() };
+    (0..CALLS).for_each(|_| wire.start(&Request::Topic(topic("orders"), call.clone())));
+    assert!(matches!(wire.receive_where(|channel| channel > 0), Response::Unsettled(_)));
+    let commands = Vec::from_iter(commands.iter().map(|command| cluster.cli(command)));
+    wire.idle_during(|| commands.into_iter().for_each(|command| drop(command.ok())));
+    let failed = |_| match wire.receive_where(|channel| channel > 0) {
+        Response::Unsettled(items) => {
+            assert!(matches!(&items[..], [Item::Events { run, .. }] if run.seqs() == (1..2)));
+            None
+        }
+        Response::Failed(failure) => Some(failure.code),
+        other => panic!("{other:?}"),
+    };
+    (1..CALLS).filter_map(failed).collect()
+}
+
+#[test]
+fn a_call_that_its_client_holds_up_does_not_outlive_the_grant() {
+    assert!(answers_held_up_by(&["revoke orders alice --force"]).contains(&Code::Denied));
+}
+
+#[test]
+fn a_call_that_its_client_holds_up_does_not_read_a_later_subscription_of_that_name() {
+    let commands = ["subscription rm orders s --force", "subscription add orders s --subject other"];
+    assert!(answers_held_up_by(&commands).contains(&Code::Unavailable));
 }

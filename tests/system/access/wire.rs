@@ -10,7 +10,7 @@ use restante_protocol::wire::{Channel, Hello, Request, Response};
 use restante_protocol::{Failure, SecretKey};
 use rustls::{ClientConnection, StreamOwned};
 
-use crate::harness::{Cluster, DEADLINE, wait_for};
+use crate::harness::{Cluster, DEADLINE, wait_for, wait_until};
 
 pub struct Wire {
     stream: StreamOwned<ClientConnection, TcpStream>,
@@ -58,17 +58,44 @@ impl Wire {
         })
     }
 
+    /// Opens a channel beside the others, and does not wait.
+    pub fn start(&mut self, request: &Request) {
+        self.channel += 1;
+        self.send(request);
+    }
+
+    /// Keeps the connection alive, and reads nothing, while `work` runs.
+    pub fn idle_during(&mut self, work: impl FnOnce() + Send) {
+        std::thread::scope(|scope| {
+            let working = scope.spawn(work);
+            wait_until("the work to end", || {
+                self.send_on(0, &Request::Ping(0));
+                working.is_finished()
+            });
+        });
+    }
+
     pub fn send(&mut self, request: &Request) {
+        self.send_on(self.channel, request);
+    }
+
+    fn send_on(&mut self, channel: Channel, request: &Request) {
         let mut bytes = Vec::new();
-        frame::encode(&(self.channel, request), &mut bytes).unwrap();
+        frame::encode(&(channel, request), &mut bytes).unwrap();
         self.stream.write_all(&bytes).unwrap();
         self.stream.flush().unwrap();
     }
 
     pub fn receive(&mut self) -> Response {
+        let own = self.channel;
+        self.receive_where(|channel| channel == own)
+    }
+
+    /// The next response on a channel that is `wanted`.
+    pub fn receive_where(&mut self, wanted: impl Fn(Channel) -> bool) -> Response {
         loop {
             match frame::decode::<(Channel, Response)>(&mut self.buffer).unwrap() {
-                Some((channel, response)) if channel == self.channel => return response,
+                Some((channel, response)) if wanted(channel) => return response,
                 Some(_) => {}
                 None => {
                     let mut bytes = [0; 4096];

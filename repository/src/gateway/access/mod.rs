@@ -3,7 +3,8 @@
 //! - A connection signs in once, and keeps a [`Credential`]. Whose that is, and in which groups, is
 //!   looked up in this repository's copy of the catalog at every use.
 //! - Grants are in the topic's log, so only a member of the topic can check them.
-//! - A session is checked again whenever the catalog or the grants change, by the same [`rules`].
+//! - A session is checked again whenever the catalog or the grants change, by the same [`rules`]. So
+//!   is a call that reads events or the trail, because its client can keep it waiting for ever.
 //!
 //! An open cluster has no credentials, and none of this runs for it.
 
@@ -18,7 +19,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use restante_protocol::access::Credential;
-use restante_protocol::call::ClusterCall;
+use restante_protocol::call::{ClusterCall, TopicCall};
 use restante_protocol::wire::{Request, TopicRef};
 use restante_protocol::{Code, Failure, Grantee, Name, Position, PublicKey};
 use tokio::time::timeout;
@@ -184,12 +185,16 @@ impl Visitor {
         }
     }
 
-    /// Waits until the session that `request` opened would no longer be admitted as it was.
-    pub async fn revoked(&self, member: &Member, mut request: Request, admitted: &Admission) -> Failure {
+    /// Waits until `request`, which is a session or only reads, would no longer be admitted as it was.
+    pub async fn revoked(&self, member: &Member, request: Request, admitted: &Admission) -> Failure {
         let (mut users, mut grants) = (self.directory.changes(), member.access_changes());
         loop {
-            match self.decide(member, &mut request, admitted.is_listening) {
+            let mut narrowed = request.clone();
+            match self.decide(member, &mut narrowed, admitted.is_listening) {
                 Err(failure) => return failure,
+                Ok(now) if is_reading(&request) && (now.permit != admitted.permit || narrowed != request) => {
+                    return Code::Unavailable.because("your rights have just changed; try again");
+                }
                 Ok(now) if now.actor == admitted.actor && now.permit.subjects == admitted.permit.subjects => {
                 }
                 Ok(_) => return Code::Unknown.because("your rights have changed; open the session again"),
@@ -201,6 +206,14 @@ impl Visitor {
             }
         }
     }
+}
+
+/// Whether it is a call that gives events or records, and changes nothing.
+pub(super) fn is_reading(request: &Request) -> bool {
+    matches!(
+        request,
+        Request::Trail(..) | Request::Topic(_, TopicCall::Unsettled { .. } | TopicCall::ListDead { .. })
+    )
 }
 
 /// Brings the catalog up to date if that can be done quickly, and says whether it was.

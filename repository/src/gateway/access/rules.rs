@@ -128,7 +128,12 @@ pub(super) fn admit(
             Need::TopicAdmin(_) => rights.need(Right::Admin, &[])?,
             Need::User | Need::Person(_) | Need::Allowance | Need::ClusterAdmin => return Err(misplaced()),
         },
-        Topic(_, call) => admit_topic_call(rights, topic, call)?,
+        Topic(_, call) => {
+            admit_topic_call(rights, topic, call)?;
+            if let TopicCall::Unsettled { name, .. } | TopicCall::ListDead { name, .. } = call {
+                permit.revision = Some(topic.subscription(name)?.fence().revision);
+            }
+        }
         Trail(_, call) => admit_trail_call(rights, call)?,
         OpenPublisher(open) => {
             permit.subjects = rights.subjects(Right::Publish)?;
