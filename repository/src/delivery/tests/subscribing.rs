@@ -126,7 +126,7 @@ async fn an_attached_filtered_session_is_never_owed_a_gap_that_holds_nothing_for
     eventually(async || server.info().await.floor == 4).await;
     client.close().await;
 
-    server.publish(&events(&["b"])).await;
-    server.until_trimmed_to(6).await;
-    assert_eq!(server.subscribe(subscription(&[])).await.0.delivery().await, [(5..6, GAP)]);
+    server.publish(&events(&["b", "a"])).await;
+    server.until_trimmed_to(7).await;
+    assert_eq!(server.subscribe(subscription(&[])).await.0.delivery().await, [(6..7, GAP)]);
 }
