@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use futures_util::future::OptionFuture;
+use futures_util::future::{Either, OptionFuture, Ready, ready};
 use restante_protocol::limits::MAX_SETTLE_RANGES;
 use restante_protocol::wire::{self, Request, Response, Seqs, SignedAcks};
 use restante_protocol::{Code, Failure};
@@ -20,7 +20,7 @@ use crate::delivery::signatures::Ack;
 use crate::delivery::tail::horizon;
 use crate::limits::MAX_SESSION_COMMANDS;
 use crate::ranges::merged;
-use crate::topic::{Actor, Command, Report, Settle, Topic, check_seqs};
+use crate::topic::{Actor, Command, Outcome, Report, Settle, Topic, check_seqs};
 
 pub(super) struct Control<'a> {
     seat: &'a Seat,
@@ -39,7 +39,7 @@ pub(super) struct Control<'a> {
 
 /// A command whose outcome is not yet known, or just a place in the order of answers.
 struct Flight {
-    outcome: Option<Pending>,
+    outcome: Option<Either<Pending, Ready<Result<Outcome, Failure>>>>,
     /// The `Settle` that it completes, or 0.
     id: u64,
     _intake: Option<OwnedSemaphorePermit>,
@@ -187,10 +187,26 @@ impl<'a> Control<'a> {
         };
         self.land_all().await?;
         let refusal = ack.refuse(&desk.member, flaw).await;
+        self.send_settled().await;
+        Err(refusal)
+    }
+
+    /// The failure that the client is told. It takes `Fenced` to mean that no unanswered `Settle` is
+    /// stored, so those that came before the fence are answered first.
+    pub async fn account_for(&mut self, failure: Failure) -> Failure {
+        if failure.code != Code::Fenced {
+            return failure;
+        }
+        self.channel.drain();
+        let landed = self.land_all().await;
+        self.send_settled().await;
+        landed.err().unwrap_or(failure)
+    }
+
+    async fn send_settled(&mut self) {
         if let Some(id) = self.settled.take() {
             self.channel.responses.send(Response::Settled { id }).await.ok();
         }
-        Err(refusal)
     }
 
     async fn land_all(&mut self) -> Result<(), Failure> {
@@ -223,12 +239,12 @@ impl<'a> Control<'a> {
             // It is listed first, so that a session that is dropped meanwhile knows of the loss.
             self.flights.push_back(Flight { outcome: None, id: 0, _intake: None });
             let outcome = desk.member.submit(self.actor, Command::Settle(settle)).await;
-            self.flights.back_mut().expect("a flight was just added").outcome = Some(outcome);
+            self.flights.back_mut().expect("a flight was just added").outcome = Some(Either::Left(outcome));
         }
     }
 
     /// Stores what the session's end means. It gives the last `Settle`, if that is unanswered.
-    pub async fn finish(mut self, clean: bool) -> Result<Option<u64>, Failure> {
+    pub async fn finish(&mut self, clean: bool) -> Result<Option<u64>, Failure> {
         let Seat { desk, id, .. } = self.seat;
         if clean && desk.with(|queue, _| queue.awaits_record())? {
             self.land_all().await?;
@@ -261,8 +277,9 @@ impl Drop for Control<'_> {
 /// A command that fails stays listed. It is safe to cancel.
 async fn land(flights: &mut VecDeque<Flight>) -> Option<Result<Option<u64>, Failure>> {
     if let Some(pending) = &mut flights.front_mut()?.outcome
-        && let Err(failure) = pending.await.and_then(|outcome| outcome.into_result())
+        && let Err(failure) = (&mut *pending).await.and_then(|outcome| outcome.into_result())
     {
+        *pending = Either::Right(ready(Err(failure.clone())));
         return Some(Err(failure));
     }
     flights.pop_front().map(|flight| Ok(Some(flight.id).filter(|id| *id > 0)))

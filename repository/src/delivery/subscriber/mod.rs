@@ -90,12 +90,19 @@ pub(super) async fn run(
 
     let responses = channel.responses.clone();
     let mut control = Control::new(&seat, actor, channel, attendance, successors);
-    let clean = tokio::select! {
-        biased;
-        clean = control.run() => clean?,
-        failure = pump::run(&seat, finder, &responses, open.provenance) => return Err(failure.into()),
+    let session = async {
+        let clean = tokio::select! {
+            biased;
+            clean = control.run() => clean?,
+            failure = pump::run(&seat, finder, &responses, open.provenance) => return Err(failure),
+        };
+        Ok((clean, control.finish(clean).await?))
     };
-    let settled = control.finish(clean).await?;
+    let (clean, settled) = match session.await {
+        Ok(ended) => ended,
+        Err(failure) => return Err(control.account_for(failure).await.into()),
+    };
+    drop(control);
     seat.clean = clean;
     drop(seat);
     if !clean {

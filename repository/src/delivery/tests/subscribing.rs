@@ -65,6 +65,34 @@ async fn a_session_ends_when_it_is_taken_over_sought_or_removed() {
 }
 
 #[tokio::test]
+async fn a_fenced_subscriber_is_first_told_of_every_ack_that_is_stored() {
+    const ACKS: u64 = 8;
+    const ROUNDS: u64 = 10;
+    let server = Server::start(&[]).await;
+    server.publish(&events(&[""; (ACKS * ROUNDS) as usize])).await;
+    let (mut client, mut opened) = server.subscribe(subscription(&[])).await;
+    for _ in 0..ROUNDS {
+        let floor = opened.info.floor;
+        client.delivery().await;
+        for id in 1..=ACKS {
+            client.ack(id, floor + id..floor + id + 1).await;
+        }
+        let next;
+        (next, opened) =
+            server.subscribe(Subscribe { claim: claim(opened.epoch), ..subscription(&[]) }).await;
+        let (mut fenced, mut confirmed) = (std::mem::replace(&mut client, next), 0);
+        let last = loop {
+            match fenced.next().await {
+                Response::Settled { id } => confirmed = id,
+                last => break last,
+            }
+        };
+        assert!(matches!(&last, Response::Failed(failure) if failure.code == Code::Fenced), "{last:?}");
+        assert_eq!(opened.info.floor, floor + confirmed);
+    }
+}
+
+#[tokio::test]
 async fn deadlines_run_for_a_client_that_does_not_read() {
     let server = Server::start(&[]).await;
     server.publish(&events(&[""])).await;

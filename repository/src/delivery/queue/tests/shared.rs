@@ -78,3 +78,19 @@ fn an_event_that_is_never_settled_does_not_make_the_row_grow() {
     let owed: Seqs = bench.topic.subscription(&name()).unwrap().owed(&(1..201)).collect();
     assert_eq!(owed, [1..2, 100..102, 200..201]);
 }
+
+#[test]
+fn an_ack_whose_command_is_lost_is_not_passed_over_by_a_later_one() {
+    let filter = SubscriptionSetting::Subjects(vec!["a".parse().unwrap()]);
+    let mut bench = Bench::new(0, &[filter, SubscriptionSetting::Shared(true)]);
+    bench.publish(&["a", "b", "a"]);
+    let id = bench.join(u32::MAX, None, &[]);
+    assert_eq!(bench.drain(id).len(), 2);
+    bench.lagging = Some(Vec::new());
+    bench.ack(id, 1..2);
+    bench.with(|queue, view| queue.await_record(&one(1..2), view));
+    bench.lagging = None;
+    bench.ack(id, 3..4);
+    let owed: Seqs = bench.topic.subscription(&name()).unwrap().owed(&(1..4)).collect();
+    assert_eq!(owed, one(1..2));
+}
