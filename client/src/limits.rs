@@ -84,8 +84,12 @@ pub const CACHED_TOPICS: usize = 4096;
 
 /// Events that a reader or an exclusive subscriber fetches ahead: two of the largest batches.
 pub const PREFETCH_EVENTS: u32 = 32_768;
-/// The same for a shared subscriber. What it has fetched, no other worker can take.
+/// What a shared subscriber begins with. What it has fetched, no other worker can take at once.
 pub const SHARED_PREFETCH_EVENTS: u32 = 32;
+/// The most that a fast one's window grows to, which makes a round trip a small cost per event.
+pub const MAX_SHARED_PREFETCH_EVENTS: u32 = 8192;
+/// The work that it aims to fetch ahead. A repository recalls what has waited 2.5 times as long.
+pub const SHARED_PREFETCH_TIME: Duration = Duration::from_millis(100);
 /// Bytes fetched ahead. It fills a gigabit link with a round trip of 30 ms.
 pub const PREFETCH_BYTES: u32 = 8 * MIB as u32;
 /// The most events that a program may ask to have fetched ahead.

@@ -124,6 +124,11 @@ impl Prefetch {
         true
     }
 
+    /// Changes the window's size. Credit that is already granted stays.
+    pub fn resize(&mut self, events: u32) {
+        self.window.events = events.into();
+    }
+
     /// The request for what was granted since the last one.
     pub fn credit(&mut self) -> Option<Request> {
         let clamp = |amount: i64| u32::try_from(amount).unwrap_or(u32::MAX);

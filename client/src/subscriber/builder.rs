@@ -2,6 +2,7 @@
 
 use futures_util::future::BoxFuture;
 
+use super::appetite::Appetite;
 use super::driver::Driver;
 use super::session::Session;
 use super::{Signer, Subscriber};
@@ -72,7 +73,8 @@ impl Subscribe {
     }
 
     /// How much to fetch ahead of the program. The default is 8 MiB, and 32,768 events or, on a
-    /// shared subscription, 32. With one event, nothing waits behind a busy program.
+    /// shared subscription, what the program takes in 100 ms: from 32 to 8,192. With one event,
+    /// nothing waits behind a busy program.
     pub fn prefetch(mut self, events: u32, bytes: u32) -> Self {
         self.prefetch = Some((events, bytes));
         self
@@ -95,9 +97,10 @@ impl Subscribe {
             Driver::new(&self.topic, name.clone(), create_from, self.settings, self.to, provenance);
         let (channel, subscribed) = driver.open_first().await?;
         let events = if subscribed.info.settings.shared { SHARED_PREFETCH_EVENTS } else { PREFETCH_EVENTS };
+        let appetite = (subscribed.info.settings.shared && window.is_none()).then(Appetite::new);
         let window = window.map_or_else(|| Amount::window(events, PREFETCH_BYTES), Ok)?;
         let signer = subscribed.info.signed_acks.then(|| Signer::new(&self.topic, &name)).transpose()?;
-        let session = Session::new(window, self.pace, &subscribed, signer, self.trusted);
+        let session = Session::new(window, appetite, self.pace, &subscribed, signer, self.trusted);
         Ok(Subscriber::start(session, subscribed, driver, channel))
     }
 }

@@ -1,5 +1,6 @@
 //! Subscribing. The program and a task meet in a session, whose ledger tracks what is settled.
 
+mod appetite;
 mod builder;
 mod driver;
 mod ledger;

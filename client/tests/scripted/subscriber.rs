@@ -173,6 +173,20 @@ async fn a_recall_takes_back_the_prefetch_and_a_busy_program_asks_for_no_more() 
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_fast_shared_subscriber_asks_for_more_until_it_is_recalled() {
+    let mut scene = Scene::with(&[SubscriptionSetting::Shared(true)], vec![events(1..33)]).await;
+    for seq in 1..=17 {
+        scene.message(seq).await;
+    }
+    scene.settle().await;
+    assert!(matches!(scene.session.receive().await, Request::Credit { events: 48, .. }));
+    scene.session.send(Response::Recall { round: 0 });
+    assert_eq!(scene.session.receive().await, Request::Rewind);
+    assert!(waits(scene.subscriber.next()).await);
+    assert!(matches!(scene.session.receive().await, Request::Credit { events: 32, .. }));
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_blocking_nak_drops_the_prefetch_and_the_end() {
     let mut scene = Scene::with(&[], vec![events(1..3)]).await;
     scene.session.send(Response::End { round: 0, after: 0 });

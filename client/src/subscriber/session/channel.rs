@@ -3,13 +3,19 @@
 use restante_protocol::wire::{Deliver, Request, Response, Resume, Subscribed};
 
 use super::staging::Report;
-use super::{Flow, Session};
+use super::{Appetite, Flow, Session};
 use crate::examine::AllFindings;
+use crate::limits::SHARED_PREFETCH_EVENTS;
 use crate::{Error, ErrorKind, OnNak, Result};
 
 impl Session {
     fn drop_prefetched(&mut self) {
         self.prefetch.clear();
+        // A worker that has become slow must not fetch as much again after a recall.
+        if let Some(appetite) = &mut self.appetite {
+            *appetite = Appetite::new();
+            self.prefetch.resize(SHARED_PREFETCH_EVENTS);
+        }
         self.is_at_end = false;
         // A program that is waiting polls again, which grants new credit.
         self.wake.program = true;

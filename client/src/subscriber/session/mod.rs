@@ -15,6 +15,7 @@ use tokio::time::Instant;
 
 use self::staging::Staged;
 use super::Signer;
+use super::appetite::Appetite;
 use super::ledger::Ledger;
 use crate::examine::{Findings, Trusted};
 use crate::pace::{Next, Schedule};
@@ -42,6 +43,8 @@ pub(super) struct Session {
     pub revision: u64,
     settings: SubscriptionSettings,
     prefetch: Prefetch,
+    /// Unless the window's size is fixed.
+    appetite: Option<Appetite>,
     schedule: Schedule,
     ledger: Ledger,
     trusted: Trusted,
@@ -70,6 +73,7 @@ pub(super) struct Session {
 impl Session {
     pub fn new(
         window: Amount,
+        appetite: Option<Appetite>,
         pace: Pace,
         subscribed: &Subscribed,
         signer: Option<Signer>,
@@ -80,6 +84,7 @@ impl Session {
             revision: subscribed.revision,
             settings: subscribed.info.settings.clone(),
             prefetch: Prefetch::new(window),
+            appetite,
             schedule: Schedule::new(pace),
             ledger: Ledger::new(signer),
             trusted,
@@ -171,6 +176,9 @@ impl Session {
             return part.map(|part| Delivery::Gap(Gap::new(part)));
         }
         let Delivery::Message(message) = self.prefetch.pop()? else { return None };
+        if let Some(appetite) = &mut self.appetite {
+            self.prefetch.resize(appetite.take(&now));
+        }
         self.ledger.take_event(message.seq, message.findings.as_ref().map(|found| &found.hashes));
         self.note_settle();
         if self.settings.max_deliveries.is_none() {
