@@ -3,7 +3,7 @@
 use restante_protocol::{Filter, Name, Position, PublicKey, Rate};
 
 use super::subscribe::{Consumer, Limits, Sink};
-use crate::error::Result;
+use crate::error::{Exit, Result};
 use crate::global::Global;
 use crate::signals::Stop;
 use crate::values;
@@ -39,7 +39,19 @@ pub struct Args {
     limits: Limits,
 }
 
+/// A start just past the end is an empty range, as a script that is up to date asks for.
+fn runs_backwards(from: Position, to: Position) -> bool {
+    match (from, to) {
+        (Position::Seq(from), Position::Seq(to)) => from.saturating_sub(1) > to,
+        (Position::Time(from), Position::Time(to)) => from > to,
+        _ => false,
+    }
+}
+
 pub async fn run(args: Args, global: &Global) -> Result {
+    if args.to.is_some_and(|to| runs_backwards(args.from, to)) {
+        return Err(Exit::Usage.because("--from is later than --to: swap them"));
+    }
     let topic = global.topic_via(&args.topic, args.via.as_ref()).await?;
     let mut replay = topic.replay().from(args.from).subjects(args.subjects).stale(args.stale);
     if let Some(to) = args.to {

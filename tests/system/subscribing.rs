@@ -137,12 +137,16 @@ fn a_replay_includes_both_ends_by_number_or_by_time() {
         ("--from 2 --to 4".into(), "2\n3\n4\n"),
         ("--from 4 --to 99".into(), "4\n5\n"),
         ("--from 6".into(), ""),
+        ("--from 3 --to 2".into(), ""),
         ("--from 1d -n 1".into(), "1\n"),
         ("--to 2000-01-01".into(), ""),
         (format!("--from {} --to {}", time(2), time(3)), "2\n3\n"),
         (format!("--from 5 --to {}", &time(5)[..10]), "5\n"),
     ] {
         assert_eq!(cluster.cli(&format!("replay orders {flags}")).ok().stdout, expected, "{flags}");
+    }
+    for backwards in ["--from 4 --to 2", "--from 1h --to 2h"] {
+        cluster.cli(&format!("replay orders {backwards}")).fails(2, "swap them");
     }
 }
 
