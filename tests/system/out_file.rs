@@ -50,6 +50,16 @@ fn the_file_of_another_topic_is_refused_and_nothing_is_acknowledged() {
 }
 
 #[test]
+fn a_new_subscription_reports_what_was_dropped_since_the_last_line() {
+    let (cluster, lines) = with_five_events();
+    cluster.write("out", lines[..2].concat());
+    cluster.cli("topic edit orders --max-age 1ms --force").ok();
+    wait_until("the trim", || cluster.cli("topic info orders").object()["first_seq"] == 6);
+    cluster.cli("sub orders --as billing --out out -e").ok().said("events 3 to 5");
+    assert_eq!(cluster.read("out"), lines[..2].concat() + "{\"gap\":{\"from\":3,\"to\":5}}\n");
+}
+
+#[test]
 fn it_needs_a_subscription_that_is_in_order() {
     let (cluster, _) = with_five_events();
     cluster.cli("subscription add orders queue --shared").ok();

@@ -105,19 +105,21 @@ async fn listen(topic: &Topic, args: &Args, global: &Global) -> Result {
 }
 
 async fn subscribe(topic: &Topic, name: &Name, args: &Args, global: &Global) -> Result {
-    let file = match &args.out {
+    let (file, start) = match &args.out {
         Some(path) => {
             // Before subscribing, which would fence the holder and may make the subscription.
             let expected = expected(topic, name, args).await?;
             out_file::check_order(&expected)?;
             let file = OutFile::open(path)?;
             file.check_acks(&args.topic, &expected)?;
-            file.check_topic(topic).await?;
-            Some(file)
+            let info = topic.info().await?;
+            file.check_topic(topic, &info).await?;
+            let start = file.start(&info);
+            (Some(file), start)
         }
-        None => None,
+        None => (None, Position::First),
     };
-    let mut subscriber = open(topic, name, args).await?;
+    let mut subscriber = open(topic, name, args.from.unwrap_or(start), args).await?;
     let consumed = consume(&mut subscriber, file, args, global).await;
     let closed = subscriber.close().await;
     consumed?;
@@ -137,9 +139,8 @@ async fn expected(topic: &Topic, name: &Name, args: &Args) -> Result<Subscriptio
     }
 }
 
-async fn open(topic: &Topic, name: &Name, args: &Args) -> Result<Subscriber> {
-    let mut opening =
-        topic.subscribe(name.as_str()).from(args.from.unwrap_or_default()).settings(args.settings.changes()?);
+async fn open(topic: &Topic, name: &Name, from: Position, args: &Args) -> Result<Subscriber> {
+    let mut opening = topic.subscribe(name.as_str()).from(from).settings(args.settings.changes()?);
     if args.existing {
         opening = opening.existing();
     }

@@ -8,8 +8,8 @@ use std::io;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
-use restante_client::{Delivery, Topic};
-use restante_protocol::{Name, OnNak, Position, SubscriptionInfo};
+use restante_client::{Delivery, ErrorKind, Topic};
+use restante_protocol::{Name, OnNak, Position, SubscriptionInfo, TopicInfo};
 use serde::Deserialize;
 
 use super::Sink;
@@ -88,20 +88,32 @@ impl OutFile {
     }
 
     /// Resuming from another topic's file would acknowledge events that were never written.
-    pub async fn check_topic(&self, topic: &Topic) -> Result {
-        let (name, newest) = (topic.name(), topic.info().await?.last_seq);
+    pub async fn check_topic(&self, topic: &Topic, info: &TopicInfo) -> Result {
+        let (name, newest) = (topic.name(), info.last_seq);
         if self.position() > newest {
             return Err(self
                 .refuse(format!("it is ahead of topic {name}, which ends at {newest}: name another file")));
         }
         let Some(Line::Event { seq, time }) = &self.last else { return Ok(()) };
-        let mut stored = topic.replay().from(Position::Seq(*seq)).to(Position::Seq(*seq)).await?;
+        let mut stored = match topic.replay().from(Position::Seq(*seq)).to(Position::Seq(*seq)).await {
+            // A subscriber needs no right to replay.
+            Err(error) if error.kind() == ErrorKind::Denied => return Ok(()),
+            stored => stored?,
+        };
         match stored.next().await.transpose()? {
             Some(Delivery::Message(stored)) if show_time(stored.time) != *time => {
                 Err(self
                     .refuse(format!("topic {name} has another event under that number: name another file")))
             }
             _ => Ok(()),
+        }
+    }
+
+    /// Where a new subscription starts, so that what was dropped since the last line is a gap.
+    pub fn start(&self, topic: &TopicInfo) -> Position {
+        match self.position() {
+            0 => Position::First,
+            position => Position::Seq(topic.first_seq.min(position.saturating_add(1))),
         }
     }
 

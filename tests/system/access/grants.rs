@@ -113,6 +113,19 @@ fn without_replay_there_is_no_history_but_a_listener_survives_a_restart() {
 }
 
 #[test]
+fn an_out_file_resumes_without_the_right_to_replay() {
+    let cluster = with_orders(1);
+    add_user(&cluster, "alice", "");
+    cluster.cli("grant orders alice subscribe").ok();
+    by(&cluster, "alice", "subscription add orders s --from new").ok();
+    for text in ["one", "two"] {
+        cluster.cli(&format!("pub orders {text}")).ok();
+        by(&cluster, "alice", "sub orders --as s --out out -e").ok();
+    }
+    assert_eq!(cluster.read("out"), cluster.cli("replay orders --json").ok().stdout);
+}
+
+#[test]
 fn a_name_belongs_to_its_user_and_not_to_a_namesake() {
     let cluster = with_orders(1);
     add_user(&cluster, "alice", "--group staff");
