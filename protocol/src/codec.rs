@@ -6,18 +6,19 @@
 use std::cell::RefCell;
 
 use bincode::config::{Config, standard};
+use bincode::de::read::{Reader, SliceReader};
+use bincode::de::{BorrowDecode, Decoder, DecoderImpl};
+use bincode::serde::BorrowCompat;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use crate::limits::MAX_FRAME_BYTES;
+/// Bincode allocates what a length claims before it reads, and counts each number at its size in
+/// memory. No sound input comes to more than this for each of its bytes.
+const CLAIM_PER_BYTE: usize = size_of::<u128>();
+/// Bincode's limit is a constant. Decoding begins by using up what the input cannot account for.
+const LIMIT: usize = usize::MAX / 2;
 
-/// Bincode allocates what a length claims before it reads, so a claim needs a limit. Decoded values
-/// take up to eight times their encoding.
-const MAX_MESSAGE_CLAIM: usize = 16 * MAX_FRAME_BYTES;
-/// Only a checkpoint is larger than any frame, and its checksum is verified first.
-const MAX_FILE_CLAIM: usize = usize::MAX / 2;
-
-fn config<const LIMIT: usize>() -> impl Config {
+fn config() -> impl Config {
     standard().with_limit::<LIMIT>()
 }
 
@@ -34,22 +35,23 @@ pub fn encode<T: Serialize + ?Sized>(value: &T) -> Vec<u8> {
 
 /// Appends the encoding of `value` to `out`.
 pub fn encode_into<T: Serialize + ?Sized>(value: &T, out: &mut Vec<u8>) {
-    bincode::serde::encode_into_std_write(value, out, config::<MAX_FILE_CLAIM>())
-        .expect("our types always encode");
+    bincode::serde::encode_into_std_write(value, out, config()).expect("our types always encode");
 }
 
 /// Decodes a value that fills `bytes`. Fields marked [`shared`] keep pointing into `bytes`.
 pub fn decode<'a, T: Deserialize<'a>>(bytes: &'a Bytes) -> Result<T, DecodeError> {
     let outer = SOURCE.replace(bytes.clone());
-    let decoded = if bytes.len() <= MAX_FRAME_BYTES {
-        bincode::serde::borrow_decode_from_slice(bytes, config::<MAX_MESSAGE_CLAIM>())
-    } else {
-        bincode::serde::borrow_decode_from_slice(bytes, config::<MAX_FILE_CLAIM>())
-    };
+    let mut decoder = DecoderImpl::new(SliceReader::new(bytes), config(), ());
+    let unclaimable = LIMIT.saturating_sub(CLAIM_PER_BYTE.saturating_mul(bytes.len() + 1));
+    let decoded =
+        decoder.claim_bytes_read(unclaimable).and_then(|()| BorrowCompat::<T>::borrow_decode(&mut decoder));
     SOURCE.set(outer);
     match decoded {
-        Ok((value, used)) if used == bytes.len() => Ok(value),
-        Ok((_, used)) => Err(DecodeError(format!("{} bytes are left over", bytes.len() - used))),
+        Ok(BorrowCompat(value)) if decoder.reader().peek_read(1).is_none() => Ok(value),
+        Ok(_) => Err(DecodeError("bytes are left over".into())),
+        Err(bincode::error::DecodeError::LimitExceeded) => {
+            Err(DecodeError("a length in it exceeds the whole".into()))
+        }
         Err(bincode::error::DecodeError::OtherString(message)) => Err(DecodeError(message)),
         Err(error) => Err(DecodeError(error.to_string())),
     }

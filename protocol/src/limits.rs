@@ -42,6 +42,8 @@ pub const MAX_SETTLES_IN_FLIGHT: usize = 16;
 /// Separate ranges of unacknowledged events that one session may hold. Delivery waits beyond it.
 /// A reconnecting client lists them all in one frame, at up to 58 bytes each.
 pub const MAX_HELD_RANGES: usize = 65_536;
+/// Settings of a topic or a subscription in one request. The catalog keeps those of a new topic.
+pub const MAX_SETTINGS: usize = 64;
 /// Rows in one page of a listing.
 pub const MAX_PAGE_ROWS: usize = 1000;
 /// The size at which such a page is closed, so that it fits into a frame.

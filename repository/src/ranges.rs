@@ -4,6 +4,8 @@ use std::ops::Range;
 
 use rangemap::{RangeMap, RangeSet};
 use restante_protocol::wire::Seqs;
+use serde::de::Error;
+use serde::{Deserialize, Deserializer};
 
 pub(crate) fn count(seqs: &Range<u64>) -> u64 {
     seqs.end.saturating_sub(seqs.start)
@@ -37,4 +39,27 @@ pub(crate) fn pieces<V: Eq + Clone>(
         };
         Some((std::mem::replace(&mut seqs.start, end)..end, value))
     })
+}
+
+/// For `#[serde(deserialize_with)]`: rangemap's own decoder panics at an empty range.
+pub(crate) fn decode_set<'de, K, D>(from: D) -> Result<RangeSet<K>, D::Error>
+where
+    K: Deserialize<'de> + Ord + Clone,
+    D: Deserializer<'de>,
+{
+    Vec::<(K, K)>::deserialize(from)?.into_iter().map(filled).collect()
+}
+
+/// The same for a map.
+pub(crate) fn decode_map<'de, V, D>(from: D) -> Result<RangeMap<u64, V>, D::Error>
+where
+    V: Deserialize<'de> + Eq + Clone,
+    D: Deserializer<'de>,
+{
+    let entries = Vec::<((u64, u64), V)>::deserialize(from)?;
+    entries.into_iter().map(|(ends, value)| filled(ends).map(|range| (range, value))).collect()
+}
+
+fn filled<K: Ord, E: Error>((start, end): (K, K)) -> Result<Range<K>, E> {
+    if start < end { Ok(start..end) } else { Err(E::custom("a range is empty")) }
 }

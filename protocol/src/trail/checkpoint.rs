@@ -90,9 +90,11 @@ impl FromStr for SignedCheckpoint {
     type Err = Failure;
 
     fn from_str(text: &str) -> Result<Self, Failure> {
-        let lines: Vec<_> = text.split('\n').collect();
+        let lines: Vec<_> = text.splitn(MAX_NOTE_SIGNATURES + 6, '\n').collect();
         let [origin, size, root, "", ref signatures @ .., ""] = lines[..] else {
-            return Err(invalid("a checkpoint is three lines, an empty one, and a line for each signature"));
+            return Err(invalid(format!(
+                "a checkpoint is three lines, an empty one, and a line for each signature, up to {MAX_NOTE_SIGNATURES}"
+            )));
         };
         if !(1..=MAX_NOTE_SIGNATURES).contains(&signatures.len()) {
             return Err(invalid(format!("a checkpoint has 1 to {MAX_NOTE_SIGNATURES} signatures")));

@@ -152,6 +152,7 @@ pub(crate) struct Catalog {
     topics: BTreeMap<Uuid, TopicEntry>,
     names: BTreeMap<Name, Uuid>,
     /// Tombstones: the serials of members that have left their bundle, or whose topic was removed.
+    #[serde(deserialize_with = "crate::ranges::decode_set")]
     retired: RangeSet<u32>,
     users: Users,
     security: Security,

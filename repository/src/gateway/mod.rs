@@ -1,6 +1,7 @@
 //! Where clients come in. Each protocol translates to one service, which finds the place to serve.
 
 mod access;
+mod lists;
 mod native;
 mod service;
 

@@ -86,6 +86,7 @@ impl Service {
         mut request: Request,
         channel: &mut Channel,
     ) -> Result<(), Failure> {
+        super::lists::check(&request)?;
         if let Request::Cluster(call) = &mut request {
             let actor = match visitor {
                 Some(visitor) => Box::pin(visitor.admit_call(call)).await?,

@@ -226,7 +226,18 @@ impl Layout {
             );
             return Err(damage(file, why));
         }
+        if !layout.fits(expected(file, disk.size(file))?) {
+            return Err(damage(file, "its table does not describe it"));
+        }
         Ok(layout)
+    }
+
+    /// Whether every span lies within a file of this size.
+    fn fits(&self, file_bytes: u64) -> bool {
+        let rows = || self.table.iter().copied().chain([(self.end(), self.size)]);
+        rows().next().is_some_and(|(index, _)| index == self.first)
+            && rows().is_sorted_by(|row, next| row.0 < next.0 && row.1 < next.1)
+            && self.size <= file_bytes
     }
 
     /// Reads a segment up to the index `end`, or to a torn tail. It changes nothing.

@@ -30,9 +30,12 @@ pub(crate) struct Subscription {
     /// Counts the changes that no session made, so that sessions know when to look.
     pub(super) changes: u64,
     /// It always holds 0, so its first range ends just past the floor.
+    #[serde(deserialize_with = "crate::ranges::decode_set")]
     settled: RangeSet<u64>,
     last_acked: u64,
+    #[serde(deserialize_with = "crate::ranges::decode_map")]
     attempts: RangeMap<u64, Attempts>,
+    #[serde(deserialize_with = "crate::ranges::decode_map")]
     pub(super) dead: RangeMap<u64, Death>,
     /// The trimmed events that the topic keeps for this row.
     pub(super) kept: BTreeSet<u64>,
