@@ -9,6 +9,7 @@ mod failover;
 #[path = "../../tests/system/harness/mod.rs"]
 mod harness;
 mod reading;
+mod reconnect;
 mod restart;
 mod signed;
 mod subscriptions;
@@ -25,10 +26,11 @@ use self::harness::Cluster;
 
 type Case = fn() -> LocalBoxFuture<'static, ()>;
 
-const CASES: [(&str, Case); 9] = [
+const CASES: [(&str, Case); 10] = [
     ("failover", || failover::run().boxed_local()),
     ("topics", || topics::run().boxed_local()),
     ("subscriptions", || subscriptions::run().boxed_local()),
+    ("reconnect", || reconnect::run().boxed_local()),
     ("device", || reading::device().boxed_local()),
     ("pacing", || reading::pacing().boxed_local()),
     ("signed", || signed::run().boxed_local()),
