@@ -43,11 +43,21 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_a_whole_code_is_read() {
+    fn only_a_whole_code_is_read_and_a_garbled_one_is_survived() {
         let (secret, pin) = (BearerToken::from_secret([1; 32]), SecretKey::from_seed(&[2; 32]).public());
         let invitation = Invitation { secret, pin, servers: vec!["a:1".into(), "[::1]:2".into()] };
         let code = invitation.code();
         assert_eq!(Invitation::parse(&format!("{code}\n")).unwrap(), invitation);
         assert!((0..code.len()).all(|length| Invitation::parse(&code[..length]).is_err()));
+
+        let read = |code: &str| {
+            if let Ok(found) = Invitation::parse(code) {
+                assert_eq!(Invitation::parse(&found.code()).unwrap(), found);
+            }
+        };
+        crate::garble::for_each(&[code.into()], 1024, |text| read(&String::from_utf8_lossy(text)));
+        crate::garble::for_each(&[codec::encode(&invitation)], 1024, |bytes| {
+            read(&format!("{PREFIX}{}", URL_SAFE_NO_PAD.encode(bytes)));
+        });
     }
 }

@@ -107,5 +107,10 @@ mod tests {
         let key = parse(text).unwrap();
         assert_eq!(key.public().as_bytes()[..4], [0x19, 0xbf, 0x44, 0x09]);
         assert_eq!(pem(LABEL, &key.to_pkcs8()), text);
+        crate::garble::for_each(&[text.into()], 1024, |garbled| {
+            if let Some(key) = parse(&String::from_utf8_lossy(garbled)) {
+                assert_eq!(parse(&pem(LABEL, &key.to_pkcs8())).unwrap().public(), key.public());
+            }
+        });
     }
 }

@@ -3,6 +3,9 @@
 mod commands;
 mod contexts;
 mod error;
+#[cfg(test)]
+#[path = "../protocol/tests/support/garble.rs"]
+mod garble;
 mod global;
 mod invitation;
 mod keys;

@@ -8,6 +8,9 @@ mod catalog;
 mod cluster;
 mod config;
 mod consensus;
+#[cfg(test)]
+#[path = "../../protocol/tests/support/decoders.rs"]
+mod decoders;
 mod delivery;
 mod gateway;
 mod host;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use crate::host::Host;
 pub use crate::host::{BoxStream, Clock, Listener, Network, Stream};
-pub use crate::storage::MemoryDisk;
+pub use crate::storage::{MemoryDisk, read_segment};
 use crate::{Config, Repository, StartError};
 
 /// Starts a repository whose ids, jitter and even keys follow from `seed`.

@@ -89,7 +89,7 @@ fn events() -> impl Strategy<Value = Vec<Event>> {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { failure_persistence: None, ..ProptestConfig::default() })]
+    #![proptest_config(crate::decoders::garble::config(256))]
 
     #[test]
     fn events_come_back_whole_or_sliced(events in events(), start in 0usize..6, count in 0usize..6) {

@@ -1,10 +1,8 @@
 use bytes::{Bytes, BytesMut};
-use proptest::prelude::*;
-use proptest::sample::{Index, select};
+use restante_protocol::Code;
 use restante_protocol::frame::{self, Kind, Numbering};
 use restante_protocol::limits::MAX_FRAME_BYTES;
-use restante_protocol::wire::{Item, Request, Response};
-use restante_protocol::{Code, codec};
+use restante_protocol::wire::Request;
 
 use crate::samples;
 
@@ -101,61 +99,4 @@ fn a_sound_frame_with_the_wrong_content_is_garbled() {
     assert_eq!(decode(&framed(&(1u32, Request::Close, "more"))), Err(Code::Protocol));
     // A `Settle` that claims more ranges than there is memory.
     assert_eq!(decode(&framed(&(1u32, 9u8, 1u64, u64::MAX))), Err(Code::Protocol));
-}
-
-/// Whatever decodes must be safe to use, and must encode to something that means the same.
-fn exercise(bytes: Vec<u8>) {
-    let bytes = Bytes::from(bytes);
-    if let Ok(request) = codec::decode::<Request>(&bytes) {
-        assert_eq!(codec::decode::<Request>(&codec::encode(&request).into()).unwrap(), request);
-    }
-    if let Ok(Response::Deliver(deliver)) = codec::decode::<Response>(&bytes) {
-        for item in deliver.items {
-            if let Item::Events { run, .. } = item {
-                assert!(run.slice(run.seq.saturating_add(1)..u64::MAX).batch.size() <= run.batch.size());
-            }
-        }
-    }
-}
-
-fn encoded_samples() -> Vec<Vec<u8>> {
-    samples::requests()
-        .iter()
-        .map(codec::encode)
-        .chain(samples::responses().iter().map(codec::encode))
-        .collect()
-}
-
-#[test]
-fn a_run_with_the_largest_numbers_can_be_sliced() {
-    let Some(Response::Deliver(mut deliver)) =
-        samples::responses().into_iter().find(|r| matches!(r, Response::Deliver(_)))
-    else {
-        panic!("there is a sample of every response");
-    };
-    if let Some(Item::Events { run, .. }) = deliver.items.last_mut() {
-        run.counter = u64::MAX;
-    }
-    exercise(codec::encode(&Response::Deliver(deliver)));
-}
-
-proptest! {
-    #![proptest_config(ProptestConfig { cases: 2048, failure_persistence: None, ..ProptestConfig::default() })]
-
-    #[test]
-    fn no_bytes_make_a_decoder_panic(tag in 0u8..20, rest in prop::collection::vec(any::<u8>(), 0..64)) {
-        let _ = decode(&rest);
-        exercise([vec![tag], rest].concat());
-    }
-
-    #[test]
-    fn no_damaged_message_makes_a_decoder_panic(
-        mut bytes in select(encoded_samples()),
-        changes in prop::collection::vec(any::<(Index, u8)>(), 1..4),
-        cut in any::<Option<Index>>(),
-    ) {
-        changes.iter().for_each(|(at, byte)| *at.get_mut(&mut bytes) = *byte);
-        bytes.truncate(cut.map_or(usize::MAX, |cut| cut.index(bytes.len())));
-        exercise(bytes);
-    }
 }

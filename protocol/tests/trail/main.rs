@@ -2,9 +2,13 @@
 
 mod author;
 mod content;
+#[path = "../support/decoders.rs"]
+mod decoders;
 mod forgery;
+mod garbled;
 mod golden;
 mod merkle;
 mod proofs;
 mod tampering;
+mod untrusted;
 mod voters;

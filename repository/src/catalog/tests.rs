@@ -248,3 +248,19 @@ fn a_repository_that_gets_an_owner_gives_up_other_topics() {
     world.settle();
     assert!(world.catalog.bundle(topic).unwrap().holders().map(MemberId::repository).eq([b]));
 }
+
+#[test]
+fn garbled_checkpoints_and_commands_are_survived() {
+    let mut world = World::with(&["a", "b@east", "c"]);
+    let (_, gone) = (world.add_topic("orders", 3), world.add_topic("gone", 1));
+    world.apply(Command::RemoveTopic { id: gone });
+    let settings = vec![restante_protocol::UserSetting::Key(Some(SecretKey::from_seed(&[9; 32]).public()))];
+    let users = vec![(name("alice"), settings)];
+    let add = Command::User(UserChange::Add { request: gone, users, now: Default::default() });
+    world.apply(add.clone());
+    let (repository, entry) = world.catalog.repositories.first_key_value().unwrap();
+    let describe = Command::Describe { repository: *repository, profile: entry.profile.clone() };
+    let wish = world.placement().new_topic(None, &[], None).unwrap();
+    crate::decoders::round_trips(&[add, describe, Command::Wish { group: gone, version: 2, wish }]);
+    crate::decoders::round_trips(&[world.catalog]);
+}

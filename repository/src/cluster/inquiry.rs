@@ -172,3 +172,24 @@ async fn answered<T: DeserializeOwned>(exchange: impl Future<Output = Option<Byt
         .and_then(|bytes| codec::decode(&bytes).ok())
         .unwrap_or_else(|| Err(Code::Unavailable.because("it is down")))
 }
+
+#[cfg(test)]
+mod tests {
+    use restante_protocol::trail::{Checkpoint, Voter};
+    use restante_protocol::{Name, SecretKey};
+
+    use super::*;
+    use crate::decoders::round_trips;
+
+    #[test]
+    fn garbled_inquiries_are_survived() {
+        let key = Key { topic: CATALOG, member: Default::default() };
+        let old = SecretKey::from_seed(&[1; 32]).public();
+        let learn = Inquiry::Learn(Knowledge::default());
+        round_trips(&[Inquiry::Digest { key, seqs: 1..9 }, learn, Inquiry::Rotate { old }]);
+
+        let checkpoint = Checkpoint { origin: Default::default(), size: 3, root: Default::default() };
+        let request = codec::encode(&(checkpoint, Voter { name: Name::default(), key: old }));
+        round_trips(&[codec::decode::<SignRequest>(&request.into()).unwrap()]);
+    }
+}

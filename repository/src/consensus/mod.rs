@@ -11,6 +11,8 @@ mod annex;
 mod boundaries;
 mod election;
 mod format;
+#[cfg(test)]
+mod garbled;
 mod log;
 mod membership;
 mod messages;

@@ -6,6 +6,8 @@
 
 mod clocks;
 mod dial;
+#[cfg(test)]
+mod garbled;
 pub(crate) mod handshake;
 mod lanes;
 mod link;

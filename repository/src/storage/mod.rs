@@ -20,6 +20,7 @@ mod system;
 mod tests;
 mod trail;
 mod twins;
+mod untrusted;
 mod vote;
 
 pub(crate) use alarm::{Alarm, Trouble};
@@ -34,4 +35,5 @@ pub(crate) use segment::{Record, RecordId};
 pub(crate) use space::Room;
 pub(crate) use system::SystemDisk;
 pub(crate) use trail::{Facts, Files as TrailFiles, Leaf, Tag, Trail, TrailCopy};
+pub use untrusted::read_segment;
 pub(crate) use vote::Vote;

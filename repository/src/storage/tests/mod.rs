@@ -3,6 +3,7 @@
 mod crashes;
 mod damage;
 mod directory;
+mod garbled;
 mod log;
 mod mending;
 

@@ -10,6 +10,7 @@ use restante_protocol::wire::{Claim, Run};
 use restante_protocol::{Event, Name, SubscriptionSetting, Timestamp, TopicSetting, codec};
 use uuid::Uuid;
 
+use crate::decoders::{CASES, round_trips, survives};
 use crate::topic::*;
 
 struct Dice<'a>(&'a mut Rng, &'a Topic);
@@ -167,4 +168,27 @@ fn a_checkpoint_at_any_point_changes_nothing_and_no_command_panics() {
         assert_eq!(topic.kept_room(), twin.kept_room(), "seed {seed}");
         assert!(topic.last_seq() > 50, "seed {seed} stored too little to test anything");
     }
+}
+
+#[test]
+fn garbled_checkpoints_and_commands_are_survived() {
+    let (mut rng, mut topic) = (Rng::with_seed(1), Topic::default());
+    let claim = Claim { instance: Uuid::nil(), attempt: 1, epoch: 0 };
+    let publisher = PublisherKey::Named("a".parse().unwrap());
+    let (mut commands, mut outcomes) =
+        (vec![Command::OpenPublisher { publisher, claim, via: None }], Vec::new());
+    for step in 0..100 {
+        outcomes.push(topic.apply(Timestamp::default(), &Actor::default(), &commands[step]));
+        commands.push(Dice(&mut rng, &topic).command());
+    }
+    assert!(topic.subscription_count() > 0);
+    let checkpoint = Bytes::from(codec::encode(&topic));
+    round_trips(&[topic]);
+    round_trips(&outcomes);
+    round_trips(&commands);
+    survives(&Vec::from_iter(commands.iter().map(codec::encode)), CASES, |input| {
+        let Ok(command) = codec::decode(&input.to_vec().into()) else { return false };
+        codec::decode::<Topic>(&checkpoint).unwrap().apply(Timestamp::default(), &Actor::default(), &command);
+        true
+    });
 }
