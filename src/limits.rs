@@ -48,3 +48,7 @@ pub const TIMELINE_LANES: usize = 16;
 pub const TIMELINE_MOMENTS: usize = 300;
 /// Bytes in a file for `user import`: more than the most users that a cluster has, at 200 each.
 pub const MAX_IMPORT_BYTES: u64 = 64 * 1024 * 1024;
+/// Times that a backup begins, when retention overtakes it or its repository fails.
+pub const BACKUP_ATTEMPTS: u32 = 5;
+/// Bytes in one entry of a backup's file. A part has come in a frame.
+pub const MAX_BACKUP_ENTRY_BYTES: usize = restante_protocol::limits::MAX_FRAME_BYTES;

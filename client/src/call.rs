@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use restante_protocol::access::{AccessCall, UserCall};
-use restante_protocol::call::{BundleChange, ClusterCall, Reply, SecurityCall, TopicCall};
+use restante_protocol::call::{BundleChange, ClusterCall, Reply, RestoreCall, SecurityCall, TopicCall};
 use restante_protocol::wire::{Request, Response};
 
 use crate::steering::{Purpose, Steering, Tries};
@@ -39,6 +39,8 @@ fn effect(request: &Request) -> Effect {
             C::User(UserCall::Add { .. } | UserCall::Edit { .. } | UserCall::RotateKey { .. }) => {
                 Effect::Sets
             }
+            C::Restore(RestoreCall::ListUsers { .. }) => Effect::Reads,
+            C::Restore(_) => Effect::Sets,
             C::Init | C::Drain { .. } | C::AddTopic { .. } | C::ChangeBundle { .. } => Effect::Sets,
         },
         Request::Topic(_, call) => match call {
@@ -54,6 +56,7 @@ fn effect(request: &Request) -> Effect {
             T::Nak { .. } | T::RetryDead { .. } => Effect::Counts,
         },
         Request::Trail(..) => Effect::Reads,
+        Request::Restore(..) => Effect::Sets,
         _ => Effect::Counts,
     }
 }

@@ -53,6 +53,7 @@ mod topic;
 mod trail;
 
 pub use bytes::Bytes;
+pub use restante_protocol::backup::BackupHead;
 pub use restante_protocol::{
     BearerToken, BundleInfo, CheckReport, Code as ErrorKind, Event, Failure, Filter, Grant, Grantee,
     JoinToken, MemberInfo, Name, OnNak, Password, PasswordHash, Position, PublicKey, PublisherInfo, Rate,
@@ -62,7 +63,7 @@ pub use restante_protocol::{
 };
 pub use uuid::Uuid;
 
-pub use admin::{AddTopic, DeadLetter, Subscription};
+pub use admin::{AddTopic, Backup, DeadLetter, Subscription};
 pub use client::Client;
 pub use delivery::{Delivery, Gap, Message};
 pub use error::{Error, Result};

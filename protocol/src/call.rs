@@ -55,6 +55,26 @@ pub enum ClusterCall {
     Security(SecurityCall),
     /// An open cluster refuses it.
     User(crate::access::UserCall),
+    /// About backups.
+    Restore(RestoreCall),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum RestoreCall {
+    /// Adds a topic that waits for the parts of a backup. It gets `owner` if that user exists. `Done`.
+    AddTopic {
+        name: Name,
+        id: Uuid,
+        generation: u64,
+        replicas: Option<u32>,
+        on: Vec<Name>,
+        quota: Option<u64>,
+        owner: Option<(u64, Name)>,
+    },
+    /// `Rows`.
+    ListUsers { after: Option<Name> },
+    /// `Rows`, without their bytes, of the users whose name or key is taken.
+    AddUsers { rows: Vec<Vec<u8>> },
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -152,7 +172,10 @@ pub enum Reply {
     Route(Route),
     Bundle(BundleInfo),
     Publishers(Vec<PublisherInfo>),
-    Subscription { info: Box<SubscriptionInfo>, created: bool },
+    Subscription {
+        info: Box<SubscriptionInfo>,
+        created: bool,
+    },
     Subscriptions(Vec<SubscriptionInfo>),
     Founded(Voucher),
     Keys(Vec<RepositoryKey>),
@@ -160,6 +183,8 @@ pub enum Reply {
     Certificate(Vec<u8>),
     Users(Vec<crate::UserInfo>),
     Grants(Vec<crate::Grant>),
+    /// Users, in bytes that only repositories read.
+    Rows(Vec<(Name, Vec<u8>)>),
 }
 
 /// Where a topic is, as far as one repository knows.

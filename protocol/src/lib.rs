@@ -22,6 +22,8 @@ pub mod limits;
 #[doc(hidden)]
 pub mod access;
 #[doc(hidden)]
+pub mod backup;
+#[doc(hidden)]
 pub mod batch;
 #[doc(hidden)]
 pub mod call;

@@ -66,6 +66,11 @@ pub enum Request {
 
     /// `Trail` answers.
     Trail(TopicRef, #[serde(with = "codec::json")] TrailCall),
+
+    /// Opens a backup. `BackingUp` answers, and then a `Part` each `Credit`, and `Closed` after the last.
+    Backup(TopicRef),
+    /// The next part of a backup, for a topic that waits for it. `Reply` answers.
+    Restore(TopicRef, #[serde(with = "codec::shared")] Bytes),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -114,6 +119,9 @@ pub enum Response {
     Trail(Box<TrailReply>),
     /// No more events than one ACK can sign, and gaps. It is empty if nothing is left.
     Unsettled(Vec<Item>),
+
+    BackingUp(#[serde(with = "codec::json")] Box<crate::backup::BackupHead>),
+    Part(#[serde(with = "codec::shared")] Bytes),
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -1,8 +1,5 @@
 //! The Restante server, as a library.
 
-// Lifted once the modules are wired together.
-#![allow(dead_code, unused_imports)]
-
 mod bundle;
 mod catalog;
 mod cluster;
@@ -19,6 +16,7 @@ mod index;
 mod limits;
 mod peer;
 mod ranges;
+mod recovery;
 mod repository;
 #[doc(hidden)]
 pub mod simulation;
@@ -27,4 +25,5 @@ mod topic;
 mod trust;
 
 pub use config::Config;
+pub use recovery::{Outlook, Recovery, TopicRecovery};
 pub use repository::{Repository, StartError};

@@ -409,3 +409,12 @@ pub const REFUSED_ACK_RANGES: usize = 16;
 pub const DELIVERED_HASHES: u64 = 65_536;
 /// The memory of such hashes for all subscriptions together: sixteen that run at full speed.
 pub const DELIVERED_HASH_BYTES: usize = 32 * MIB;
+
+// Backups and recovery
+
+/// The size at which a part of a backup is closed. With one more batch, it still fits a frame.
+pub(crate) const BACKUP_PART_BYTES: usize = MIB;
+/// Ids of repositories and of members that a recovery skips. It is more than a survivor can have missed.
+pub(crate) const RECOVERY_ID_GAP: u32 = 1 << 20;
+/// The wait before a frozen topic is copied again, as after a full disk.
+pub(crate) const SUCCESSION_RETRY: Duration = Duration::from_secs(2);

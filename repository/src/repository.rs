@@ -23,7 +23,7 @@ use crate::trust::{Keys, Policy, Trust};
 /// Why a repository cannot start or go on. The text names the cause and the next step.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
-pub struct StartError(String);
+pub struct StartError(pub(crate) String);
 
 /// A repository that runs on the current tokio runtime until [`Repository::shutdown`].
 pub struct Repository {

@@ -45,6 +45,11 @@ pub enum Command {
         #[command(flatten)]
         force: Force,
     },
+    /// Make one stopped repository the whole cluster, after the majority is lost for good
+    ///
+    /// It lists what may be lost, and asks. The other repositories are shut out, and each topic
+    /// that lost its majority goes on as a new generation.
+    Recover(super::recover::Args),
 }
 
 pub async fn run(command: Command, global: &Global) -> Result {
@@ -52,6 +57,7 @@ pub async fn run(command: Command, global: &Global) -> Result {
         Command::Ls => {
             print_table(global.json, global.connect().await?.repositories().await?.iter().map(row))
         }
+        Command::Recover(args) => super::recover::run(args, global.json).await,
         Command::Security(command) => security::run(command, global).await,
         Command::Init { join_token: Some(token), founder } if !token.is_empty() => {
             let client = security::init(global, &token, &founder).await?;

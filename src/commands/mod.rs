@@ -1,6 +1,7 @@
 //! One module for each group of commands.
 
 mod audit;
+mod backup;
 mod bench;
 mod bundle;
 mod cluster;
@@ -13,6 +14,7 @@ mod key;
 mod ping;
 mod publish;
 mod publisher;
+mod recover;
 mod replay;
 mod security;
 mod serve;
@@ -74,6 +76,13 @@ pub enum Command {
     /// List and change the repositories that hold a topic
     #[command(subcommand)]
     Bundle(bundle::Command),
+    /// Write a running topic, or the whole cluster, to checksummed files
+    Backup(backup::Args),
+    /// Make a topic, or all topics and users, from a backup
+    ///
+    /// A restored topic is a new generation. It has the events, subscriptions, counters and grants
+    /// of the backup, and a new trail whose first record names the old one.
+    Restore(backup::restore::Args),
     /// Show each repository's round trip, and which one would steer
     Ping(ping::Args),
     /// Measure publishing and consuming, on a scratch topic
@@ -115,6 +124,8 @@ impl Command {
             Self::Audit(command) => audit::run(command, global).await,
             Self::Cluster(command) => cluster::run(command, global).await,
             Self::Bundle(command) => bundle::run(command, global).await,
+            Self::Backup(args) => backup::run(args, global).await,
+            Self::Restore(args) => backup::restore::run(args, global).await,
             Self::Ping(args) => ping::run(args, global).await,
             Self::Bench(args) => bench::run(args, global).await,
             Self::User(command) => user::run(command, global).await,

@@ -3,6 +3,7 @@
 mod access;
 mod administration;
 mod audit;
+mod backups;
 mod damage;
 mod exec;
 mod full_disk;
@@ -14,6 +15,7 @@ mod placement;
 mod promises;
 mod protocol;
 mod publishing;
+mod recovering;
 mod replaying;
 mod retention;
 mod returning;

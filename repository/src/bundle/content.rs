@@ -30,7 +30,7 @@ impl Progress {
     }
 }
 
-pub(super) struct Content {
+pub(crate) struct Content {
     pub topic: RwLock<Topic>,
     pub index: TopicIndex,
     pub trail: Trail,

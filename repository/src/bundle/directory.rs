@@ -40,8 +40,8 @@ struct Note {
 }
 
 #[derive(Default)]
-struct CatalogContent {
-    catalog: RwLock<Catalog>,
+pub(crate) struct CatalogContent {
+    pub(super) catalog: RwLock<Catalog>,
     /// The groups that changed since the shelf last looked. `None` stands for all.
     changed: Mutex<Option<BTreeSet<Uuid>>>,
     changes: watch::Sender<()>,

@@ -6,6 +6,7 @@
 
 mod attendance;
 mod audience;
+mod bequest;
 mod compaction;
 mod content;
 mod directory;
@@ -14,6 +15,7 @@ mod member;
 mod note;
 mod reconcile;
 mod retention;
+mod salvage;
 mod shelf;
 mod sickbay;
 mod stock;
@@ -30,6 +32,7 @@ pub(crate) use self::content::Progress;
 pub(crate) use self::directory::Directory;
 pub(crate) use self::inspect::{Digest, Status};
 pub(crate) use self::member::{Member, Pending};
+pub(crate) use self::salvage::{SalvagedCatalog, SalvagedTopic};
 pub(crate) use self::shelf::{Key, Shelf};
 pub(crate) use self::sickbay::Patient;
 pub(crate) use self::stock::Ledger;

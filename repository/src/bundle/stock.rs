@@ -157,13 +157,16 @@ impl Shelf {
 
 /// A founder's log begins with the bundle and the settings. Any other member begins empty.
 fn founding(cluster: Uuid, entry: &TopicEntry, key: Key) -> Founding {
-    let catalog::Founding { founders, voters, time, rules, settings } = entry.founding.clone();
+    let catalog::Founding { founders, voters, time, rules, settings, inherits } = entry.founding.clone();
     if !founders.contains(&key.member) {
         return Founding::default();
     }
     let origin =
         Origin { cluster, topic: entry.name.clone(), topic_id: key.topic, generation: entry.generation };
     let voters = voters.into_iter().map(topic::Signer::from).collect();
-    let found = topic::Command::Found { origin, rules, settings, voters };
+    let found = match inherits {
+        true => topic::Command::Inherit(topic::Heritage::Await(origin)),
+        false => topic::Command::Found { origin, rules, settings, voters },
+    };
     consensus::founding(founders, time, codec::encode(&(topic::Actor::default(), found)).into())
 }

@@ -122,7 +122,11 @@ fn holdings(member: &Member) -> Holdings {
     member.state(|topic| {
         let settings = topic.settings();
         let is_trimmed = settings.max_age.is_some() || settings.max_bytes.is_some() || settings.until_acked;
-        Holdings { first_seq: topic.first_seq(), bytes: topic.bytes(), is_trimmed }
+        Holdings {
+            first_seq: topic.first_seq(),
+            bytes: topic.bytes(),
+            is_trimmed: is_trimmed && !topic.is_frozen(),
+        }
     })
 }
 

@@ -10,6 +10,7 @@ pub(crate) mod changes;
 pub(crate) mod placement;
 mod queries;
 mod security;
+mod succession;
 mod tenancy;
 #[cfg(test)]
 mod tests;
@@ -26,6 +27,7 @@ use uuid::Uuid;
 pub(crate) use self::bundle::{Bundle, Wish, majority};
 use self::security::Security;
 pub(crate) use self::security::{Admits, Charter, SecurityChange, Token};
+pub(crate) use self::succession::{Fate, Heir, Recovery};
 pub(crate) use self::tenancy::{Tenancy, TenancyChange, quota_in};
 pub(crate) use self::users::{User, UserChange, Users};
 use crate::ids::{MemberId, RepositoryId};
@@ -61,6 +63,8 @@ pub(crate) struct TopicEntry {
     pub bundle: Bundle,
     /// Its name is free again, and its bundle goes on only to keep its trail.
     pub is_removed: bool,
+    /// The topic that has had its name since a recovery.
+    pub heir: Option<Uuid>,
     pub tenancy: Tenancy,
 }
 
@@ -73,6 +77,8 @@ pub(crate) struct Founding {
     pub time: Timestamp,
     pub rules: u32,
     pub settings: Vec<TopicSetting>,
+    /// It takes its events, rules and settings from an earlier generation.
+    pub inherits: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -132,6 +138,8 @@ pub(crate) enum Command {
         topic: Uuid,
         change: TenancyChange,
     },
+    AddHeir(Heir),
+    Recover(Recovery),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -181,8 +189,13 @@ impl Catalog {
             Command::Forget { repository } => self.forget(repository),
             Command::AddTopic { id, name, time, rules, settings, wish } => {
                 changed.insert(id);
-                self.add_topic(id, name, Founding { time, rules, settings, ..Founding::default() }, &wish)
+                self.add_topic(id, name, 1, Founding { time, rules, settings, ..Founding::default() }, &wish)
             }
+            Command::AddHeir(heir) => {
+                changed.insert(heir.id);
+                self.add_heir(heir)
+            }
+            Command::Recover(recovery) => self.recover(recovery, changed),
             Command::CloseTopic { id } => {
                 changed.insert(id);
                 self.close_topic(id)
@@ -268,7 +281,14 @@ impl Catalog {
         self.can_forget(id).then(|| self.repositories.remove(&id)).map(|_| Outcome::Done)
     }
 
-    fn add_topic(&mut self, id: Uuid, name: Name, mut founding: Founding, wish: &Wish) -> Option<Outcome> {
+    fn add_topic(
+        &mut self,
+        id: Uuid,
+        name: Name,
+        generation: u64,
+        mut founding: Founding,
+        wish: &Wish,
+    ) -> Option<Outcome> {
         match self.names.get(&name) {
             Some(existing) if *existing == id && self.topics[&id].bundle.owner() == wish.owner.as_ref() => {
                 return Some(Outcome::Done);
@@ -297,8 +317,10 @@ impl Catalog {
         founding.founders = bundle.voters().collect();
         founding.voters = self.as_voters(bundle.voters())?;
         self.names.insert(name.clone(), id);
-        self.topics
-            .insert(id, TopicEntry { name, generation: 1, founding, bundle, is_removed: false, tenancy });
+        self.topics.insert(
+            id,
+            TopicEntry { name, generation, founding, bundle, is_removed: false, heir: None, tenancy },
+        );
         Some(Outcome::Done)
     }
 
@@ -306,7 +328,9 @@ impl Catalog {
         if let Some(topic) = self.topics.get_mut(&id).filter(|topic| !topic.is_removed) {
             topic.is_removed = true;
             topic.bundle.unsettle();
-            self.names.remove(&topic.name);
+            if topic.heir.is_none() {
+                self.names.remove(&topic.name);
+            }
         }
         Some(Outcome::Done)
     }

@@ -75,6 +75,12 @@ impl Catalog {
             (Some((id, entry)), known) if known.is_none_or(|known| known == (id, entry.generation)) => {
                 Ok((id, entry))
             }
+            (_, Some((id, _))) if self.topic(id).is_some_and(|old| old.heir.is_some()) => {
+                Err(Code::TopicGone.because(format!(
+                    "a recovery has begun a new generation of topic {name}, which may lack the newest \
+                     events and ACKs; check your position, and open the topic again"
+                )))
+            }
             (Some(_), _) => Err(Code::TopicGone.because(format!(
                 "topic {name} was removed; the topic that now has its name is a different one"
             ))),

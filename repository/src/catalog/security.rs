@@ -168,6 +168,7 @@ impl Catalog {
 
     fn secure(&mut self, Charter { pin, admin, admin_key }: Charter) -> Result<(), Failure> {
         self.check_open()?;
+        self.users.number_from(&pin);
         self.users.add_first_admin(admin, admin_key);
         self.add_pin(pin);
         Ok(())

@@ -15,6 +15,7 @@ impl Cluster {
     pub(super) async fn call(&self, actor: &Actor, call: ClusterCall) -> Result<Reply, Failure> {
         match call {
             ClusterCall::Found { .. } => Err(Code::Exists.because("the cluster has been founded already")),
+            ClusterCall::Restore(call) => self.restore_call(actor, call).await,
             ClusterCall::Security(call) => self.call_security(call).await,
             ClusterCall::Init | ClusterCall::ListRepositories => {
                 self.directory.refresh().await;

@@ -28,6 +28,7 @@ impl Cluster {
         group.spawn(self.clone().compare_positions());
         group.spawn(self.clone().wake_when_due());
         group.spawn(self.clone().heal());
+        group.spawn(self.clone().settle_successions());
         group.spawn(self.clone().keep_users_current());
         group.spawn(self.clone().keep_condition());
         self.start_scrub(node);

@@ -14,6 +14,7 @@ mod mending;
 mod node;
 mod scrub;
 mod security;
+mod succession;
 mod topics;
 mod users;
 

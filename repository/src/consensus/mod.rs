@@ -10,6 +10,7 @@
 mod annex;
 mod boundaries;
 mod election;
+mod force;
 mod format;
 #[cfg(test)]
 mod garbled;
@@ -43,6 +44,7 @@ use tokio_util::sync::CancellationToken;
 use uuid::Uuid;
 
 pub(crate) use self::annex::Annex;
+pub(crate) use self::force::Survivor;
 pub(crate) use self::format::{commands_of, founding};
 pub(crate) use self::membership::{Members, Step};
 pub(crate) use self::messages::{Envelope, Reply};

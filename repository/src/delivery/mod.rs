@@ -5,6 +5,7 @@
 //! reads events only once it has both the client's credit and room on the connection.
 
 mod audit;
+mod backup;
 mod calls;
 pub(crate) mod channel;
 mod credit;
@@ -26,6 +27,7 @@ mod unsettled;
 
 use std::sync::Arc;
 
+use restante_protocol::call::Reply;
 use restante_protocol::wire::{Request, Response};
 use restante_protocol::{Code, Failure, Filter};
 
@@ -33,7 +35,7 @@ use self::channel::{Channel, Gone};
 use self::registry::{MemberKey, Registry};
 use crate::bundle::Member;
 use crate::ids::{RepositoryId, UserId};
-use crate::topic::{Actor, Outcome};
+use crate::topic::{Actor, Outcome, Topic};
 
 /// What the sessions of one repository have in common.
 #[derive(Default)]
@@ -91,6 +93,12 @@ impl Delivery {
     ) -> Served {
         // Boxed, so that each kind of session takes only its own memory.
         let result = match &request {
+            _ if let Err(failure) = Box::pin(check_living(&member, &request)).await => Err(failure.into()),
+            Request::Backup(_) => Box::pin(backup::run(&member, channel)).await,
+            Request::Restore(_, part) => {
+                let stored = Box::pin(member.inherit(actor, part)).await;
+                stored.map(|()| Some(Response::Reply(Reply::Done))).map_err(Stop::from)
+            }
             Request::Topic(_, call) => {
                 Box::pin(calls::answer(self, &member, actor, permit, call, &channel.responses)).await
             }
@@ -117,6 +125,16 @@ impl Delivery {
             channel.responses.send(last).await.ok();
         }
         Served::Done
+    }
+}
+
+/// A topic that is being restored takes only parts, and one that a recovery has frozen serves only its trail.
+async fn check_living(member: &Member, request: &Request) -> Result<(), Failure> {
+    match request {
+        Request::Restore(..) => Ok(()),
+        Request::Trail(..) if member.state(Topic::is_frozen) => Ok(()),
+        _ if member.state(Topic::check_living).is_ok() => Ok(()),
+        _ => member.barrier().await.and_then(|()| member.state(Topic::check_living)),
     }
 }
 

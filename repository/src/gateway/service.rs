@@ -186,7 +186,7 @@ fn just_secured() -> Failure {
 }
 
 fn is_session(request: &Request) -> bool {
-    !matches!(request, Request::Cluster(_) | Request::Topic(..) | Request::Trail(..))
+    !matches!(request, Request::Cluster(_) | Request::Topic(..) | Request::Trail(..) | Request::Restore(..))
 }
 
 fn topic_of(request: &Request) -> Result<(&TopicRef, Sought), Failure> {
@@ -196,6 +196,7 @@ fn topic_of(request: &Request) -> Result<(&TopicRef, Sought), Failure> {
         Request::Topic(topic, _) | Request::OpenPublisher(OpenPublisher { topic, .. }) => {
             Some((topic, Sought::Topic))
         }
+        Request::Backup(topic) | Request::Restore(topic, _) => Some((topic, Sought::Topic)),
         Request::Subscribe(subscribe) => Some((&subscribe.topic, Sought::Topic)),
         Request::Read(read) => Some((&read.topic, Sought::Topic)),
         _ => None,

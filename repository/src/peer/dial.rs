@@ -78,6 +78,7 @@ impl Peers {
         match handshake::ask(&self.host, &self.trust, address, &Question::Link(self.me)).await {
             Ok((Verdict::Linked(peer), framed))
                 if peer.cluster == self.me.cluster
+                    && !self.trust.has_removed(peer.repository)
                     && self.trust.believes_to_be(&framed.proof, peer.repository) =>
             {
                 self.estranged.lock().remove(address);

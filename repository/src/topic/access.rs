@@ -105,6 +105,17 @@ impl Topic {
         Ok(Outcome::Done)
     }
 
+    /// Repeats the grants in the trail of a new generation.
+    pub(super) fn restate_access(&mut self, actor: &Actor) {
+        (self.access.reservation, self.access.keys) = Default::default();
+        let grants = &self.access.grants;
+        for grant in Vec::from_iter(grants.principals(None).flat_map(|principal| grants.describe(&principal)))
+        {
+            let (rights, subjects) = (texts(&grant.rights), texts(&grant.subjects));
+            self.record(actor, Fact::Granted { to: grant.to.to_string(), rights, subjects });
+        }
+    }
+
     fn assign(&mut self, actor: &Actor, what: &Owned, to: &Owner) -> Result<(), Failure> {
         let (owner, publisher, subscription) = match what {
             Owned::Publisher(name) => {
@@ -155,6 +166,10 @@ impl Topic {
         let Some((user, holder)) = &actor.user else { return Ok(()) };
         // These go on within a session, which may outlive its key by a moment.
         if matches!(command, Command::Publish(_) | Command::Settle(_) | Command::Leave(_)) {
+            return Ok(());
+        }
+        // An heir has no trail yet.
+        if matches!(command, Command::Inherit(_)) {
             return Ok(());
         }
         if let Some((owner, what, name)) = self.opened_by(command) {

@@ -81,6 +81,7 @@ pub(crate) enum Command {
         flaw: Flaw,
     },
     Access(super::AccessChange),
+    Inherit(super::Heritage),
 }
 
 /// Drops the oldest events.
@@ -206,6 +207,8 @@ pub(crate) enum Outcome {
         fence: Fence,
         created: bool,
     },
+    /// A batch of an earlier generation is stored under its old numbers, from this one on.
+    Inherited(u64),
 }
 
 impl Command {
@@ -222,6 +225,7 @@ impl Command {
                 trim.kept.iter().map(kept_size).sum::<u64>() as usize
                     + trim.losses.as_ref().map_or(0, Losses::size)
             }
+            Self::Inherit(heritage) => heritage.size(),
             Self::Settle(settle) => RANGE * (settle.acks.len() + 2 * settle.reports.len()),
             Self::Ack { seqs, .. } | Self::Nak { seqs, .. } | Self::RetryDead { seqs: Some(seqs), .. } => {
                 RANGE * seqs.len()
@@ -252,6 +256,9 @@ impl Command {
 
     /// For a publish, its events as they are if stored at `seq`.
     pub fn run(&self, seq: u64, time: Timestamp) -> Option<Run> {
+        if let Self::Inherit(super::Heritage::Events(run, hashes)) = self {
+            return Some(Run { hashes: hashes.clone(), ..Run::clone(run) });
+        }
         let Self::Publish(publish) = self else { return None };
         let publisher = publish.publisher.name().cloned();
         let mut run = Run::new(seq, time, publisher, publish.counter, publish.batch.clone());
@@ -282,7 +289,7 @@ impl Outcome {
     /// The number of the first event, exactly when the command stored its batch.
     pub fn stored_at(&self) -> Option<u64> {
         match self {
-            Self::Published(Published::Stored { seq }) => Some(*seq),
+            Self::Published(Published::Stored { seq }) | Self::Inherited(seq) => Some(*seq),
             _ => None,
         }
     }

@@ -14,6 +14,7 @@ mod actor;
 mod command;
 mod dead;
 mod grants;
+mod heritage;
 mod holder;
 mod ids;
 mod publishers;
@@ -38,6 +39,7 @@ pub(crate) use command::{
 };
 pub(crate) use dead::kept_size;
 pub(crate) use grants::{Grants, Held, Principal};
+pub(crate) use heritage::Heritage;
 pub(crate) use retention::Losses;
 pub(crate) use signed::{Flaw, Hashed, sample, unsigned};
 pub(crate) use subscription::{Attempts, Subscription};
@@ -68,6 +70,7 @@ pub(crate) struct Topic {
     kept: dead::Kept,
     trail: trail::TrailState,
     access: access::Access,
+    stage: heritage::Stage,
 }
 
 /// The source of epochs and revisions.
@@ -87,12 +90,13 @@ impl Topic {
         self.time = self.time.max(time);
         self.publishers.expire(self.time);
         self.ids.expire(self.id_horizon());
-        if let Err(failure) = self.admit(actor, command) {
+        if let Err(failure) = self.check_stage(command).and_then(|()| self.admit(actor, command)) {
             return Outcome::Failed(failure);
         }
         let recovering = command.subscription().filter(|name| self.has_filtered_gap(name));
         let result = match command {
             Command::Steward(command) => self.steward(actor, command),
+            Command::Inherit(heritage) => self.inherit(actor, heritage),
             _ if self.trail.closed().is_some() => Err(Code::TopicGone.because("the topic was removed")),
             Command::Found { origin, rules, settings, voters } => {
                 self.found(actor, origin, *rules, settings, voters)

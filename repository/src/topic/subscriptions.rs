@@ -78,6 +78,23 @@ impl Topic {
         Ok(())
     }
 
+    /// Repeats the subscriptions in the trail of a new generation.
+    pub(super) fn restate_subscriptions(&mut self, actor: &Actor) {
+        let fact = |(name, row): (&Name, &Subscription)| {
+            let SubscriptionSettings { subjects, shared, exempt, .. } = row.settings.clone();
+            let given = [
+                SubscriptionSetting::Subjects(subjects),
+                SubscriptionSetting::Shared(shared),
+                SubscriptionSetting::Exempt(exempt),
+            ];
+            let (from, settings) = (row.floor() + 1, Settings::of_subscription(&given));
+            Fact::SubscriptionAdded { subscription: name.clone(), from, settings }
+        };
+        for fact in Vec::from_iter(self.subscriptions.iter().map(|(name, row)| fact((name, row)))) {
+            self.record(actor, fact);
+        }
+    }
+
     /// The number that `start` stands for. It may be trimmed, or the next to be stored.
     pub fn resolve(&self, start: Start) -> Result<u64, Failure> {
         let next = self.last_seq + 1;

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 
 use restante_client::{Client, Event};
 use restante_protocol::Name;
+use restante_protocol::trail::call::Head;
 use restante_protocol::trail::export::{EVENTS, Memory};
 use restante_protocol::trail::{Fact, Numbers};
 
@@ -52,8 +53,22 @@ pub async fn run(Args { topic, dir, events }: Args, global: &Global) -> Result {
 }
 
 pub async fn write(client: Client, topic: &Name, dir: &Path, with_events: bool) -> Result<Written> {
+    write_until(client, topic, None, dir, with_events).await
+}
+
+/// Writes the trail as it stood at `head`, or else as it stands now.
+pub async fn write_until(
+    client: Client,
+    topic: &Name,
+    head: Option<Head>,
+    dir: &Path,
+    with_events: bool,
+) -> Result<Written> {
     let (live, progress) = (Live::open(client, topic).await?, Progress::new());
-    let head = live.trail.head().await?;
+    let head = match head {
+        Some(head) => head,
+        None => live.trail.head().await?,
+    };
     let (signed, records) =
         (&head.checkpoint.checkpoint, head.pruned.size()..head.checkpoint.checkpoint.size);
     let mut files = Files::create(dir, Memory::after(head.pruned))?;
@@ -120,6 +135,17 @@ async fn copy_events(
     files.discard(EVENTS).map(|()| 0..0)
 }
 
+/// Makes `dir`, unless it exists and is empty.
+pub fn new_directory(dir: &Path) -> Result {
+    let entries = fs::create_dir_all(dir).and_then(|()| dir.read_dir());
+    match entries.cannot(format_args!("make the directory {}", dir.display()))?.next() {
+        Some(_) => {
+            Err(Exit::Failed.because(format_args!("{} is not empty; name a new directory", dir.display())))
+        }
+        None => Ok(()),
+    }
+}
+
 /// The files of an export that is being written. Unless they are kept, they are removed again.
 struct Files {
     dir: PathBuf,
@@ -129,12 +155,7 @@ struct Files {
 
 impl Files {
     fn create(dir: &Path, pending: Memory) -> Result<Self> {
-        let entries = fs::create_dir_all(dir).and_then(|()| dir.read_dir());
-        if entries.cannot(format_args!("make the directory {}", dir.display()))?.next().is_some() {
-            return Err(
-                Exit::Failed.because(format_args!("{} is not empty; name a new directory", dir.display()))
-            );
-        }
+        new_directory(dir)?;
         Ok(Self { dir: dir.into(), pending, open: Vec::new() })
     }
 

@@ -1,7 +1,7 @@
 //! `restante audit`.
 
 mod describe;
-mod export;
+pub mod export;
 mod find;
 mod inputs;
 mod log;
@@ -26,6 +26,8 @@ pub enum Command {
     Checkpoint { topic: Name },
     /// Write the trail and a signed checkpoint into a new directory
     Export(export::Args),
+    /// Write the trail that a topic's backup holds into a new directory, as an export
+    Unpack { backup: std::path::PathBuf, dir: std::path::PathBuf },
     /// Check an export or a proof, offline, and say what it proves
     Verify(verify::Args),
     /// Say which event has a payload, and what each subscription did with it
@@ -42,6 +44,7 @@ pub async fn run(command: Command, global: &Global) -> Result {
     match command {
         Command::Checkpoint { topic } => checkpoint(&topic, global).await,
         Command::Export(args) => export::run(args, global).await,
+        Command::Unpack { backup, dir } => super::backup::restore::unpack_trail(&backup, &dir),
         Command::Verify(args) => verify::run(args, global.json),
         Command::Find(args) => find::run(args, global).await,
         Command::Prove(args) => prove::run(args, global).await,

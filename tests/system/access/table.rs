@@ -97,6 +97,14 @@ fn sessions(user: &str) -> Vec<Row> {
         }))
     };
     vec![
+        may("TOC", Request::Backup(topic(user))),
+        may("C", Request::Restore(topic(user), "?".into())).failing(Code::Invalid),
+        may(
+            "C",
+            Request::Cluster(ClusterCall::Restore(restante_protocol::call::RestoreCall::ListUsers {
+                after: None,
+            })),
+        ),
         may("pTOC", publish(user, None)),
         may("pTOC", publish(user, Some("fresh"))),
         may("pTOC", publish(user, Some("mine"))),

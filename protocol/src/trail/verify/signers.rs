@@ -65,7 +65,8 @@ pub(super) fn since<'a>(
     let is_signed = signers(old, &policy.keys, None).is_ok_and(|signers| !signers.is_empty());
     require!(is_signed, "the checkpoint of --since has no good signature with a key from --keys");
     let (old, new) = (&old.checkpoint, &note.checkpoint);
-    if old.origin.topic_id == new.origin.topic_id && old.origin.generation < new.origin.generation {
+    // An heir has an id of its own, and perhaps another cluster. Its parent's root ties the two.
+    if old.origin.generation < new.origin.generation {
         return Ok(None);
     }
     require!(

@@ -57,8 +57,22 @@ impl Member {
     /// Has the voters sign what this member has applied. Once a majority has, the others get `grace`.
     /// `Conflict` means that a majority has other records than this member.
     pub(super) async fn certify(&self, grace: Duration) -> Result<Certified, Failure> {
-        let (checkpoint, signers, certified) = self.state(|topic| {
-            (topic.trail().checkpoint(), topic.trail().voters().signers.clone(), certified(topic))
+        self.certify_with(grace, |_| ()).await.map(|(certified, ())| certified)
+    }
+
+    /// The same, with a look at the state that the checkpoint is of.
+    pub(in crate::bundle) async fn certify_with<T>(
+        &self,
+        grace: Duration,
+        look: impl FnOnce(&Topic) -> T,
+    ) -> Result<(Certified, T), Failure> {
+        let (checkpoint, signers, certified, seen) = self.state(|topic| {
+            (
+                topic.trail().checkpoint(),
+                topic.trail().voters().signers.clone(),
+                certified(topic),
+                look(topic),
+            )
         });
         let mut answers: FuturesUnordered<_> =
             signers.iter().map(async |signer| (signer, self.ask(signer, &checkpoint).await)).collect();
@@ -79,7 +93,7 @@ impl Member {
         }
         signed.sort_by_key(|(signer, _)| *signer);
         let signatures = signed.into_iter().map(|(_, signature)| signature).collect();
-        Ok(certified(SignedCheckpoint { checkpoint, signatures }))
+        Ok((certified(SignedCheckpoint { checkpoint, signatures }), seen))
     }
 
     fn too_few(&self, signed: usize, needed: usize, refusals: &[(&Signer, Failure)]) -> Failure {

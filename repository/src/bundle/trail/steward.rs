@@ -24,6 +24,7 @@ fn duty(topic: &Topic, voters: Vec<Signer>, is_removed: bool) -> Option<Duty> {
     let trail = topic.trail();
     match trail.proposed() {
         _ if is_removed && trail.closed().is_none() => Some(Duty::Close),
+        _ if topic.is_inheriting() => None,
         Some(proposed) if proposed.signers == voters => Some(Duty::Endorse { roll: proposed.record }),
         None if trail.voters().signers == voters => {
             (is_removed && trail.seal().is_none()).then_some(Duty::Seal)

@@ -51,6 +51,8 @@ pub(crate) enum UserChange {
         old: PublicKey,
         new: PublicKey,
     },
+    /// Adds users from a backup under their old ids, but for those whose name or key is taken.
+    Restore(Vec<(UserId, User)>),
 }
 
 #[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -149,6 +151,12 @@ impl Users {
         id.map(|id| (*id, &self.rows[id]))
     }
 
+    /// Makes this cluster's ids differ from any other's, so that a restored grant reaches no stranger.
+    pub(super) fn number_from(&mut self, pin: &PublicKey) {
+        let hash = blake3::hash(pin.to_string().as_bytes());
+        self.last_id = u64::from_le_bytes(std::array::from_fn(|at| hash.as_bytes()[at])) >> 2;
+    }
+
     /// Adds the admin of a cluster that is being secured. It does nothing once there is a user.
     pub(super) fn add_first_admin(&mut self, name: Name, key: PublicKey) {
         if self.rows.is_empty() {
@@ -160,6 +168,7 @@ impl Users {
     pub(super) fn apply(&mut self, change: UserChange) -> Result<(), Failure> {
         match change {
             UserChange::Add { request, users, now } => self.add(request, &users, now),
+            UserChange::Restore(users) => self.restore(users),
             UserChange::Edit { user, settings, now } => self.edit(user, |user| user.with(&settings, now)),
             UserChange::Remove { user } => self.check_admins(user, None).map(|()| self.remove(user)),
             UserChange::Accept { user, secret, key, now } => {
@@ -185,9 +194,7 @@ impl Users {
         if !request.is_nil() && users.iter().any(is_repeat) {
             return Ok(());
         }
-        if self.rows.len() + users.len() > MAX_USERS {
-            return Err(Code::OverLimit.because(format!("a cluster has at most {MAX_USERS} users")));
-        }
+        self.check_room(users.len())?;
         let last_id = self.last_id;
         let added = users.iter().try_for_each(|(name, settings)| {
             let user = User { name: name.clone(), request, ..User::default() }.with(settings, now)?;
@@ -199,6 +206,28 @@ impl Users {
             self.last_id = last_id;
         }
         added
+    }
+
+    /// A user's row in a backup.
+    pub fn row_of(&self, name: &Name) -> Option<Vec<u8>> {
+        self.named(name).ok().map(|row| restante_protocol::codec::encode(&row))
+    }
+
+    fn restore(&mut self, users: Vec<(UserId, User)>) -> Result<(), Failure> {
+        self.check_room(users.len())?;
+        for (id, user) in users {
+            if self.get(id).is_none() && self.check_unique(id, &user).is_ok() {
+                self.insert(id, user);
+            }
+        }
+        Ok(())
+    }
+
+    fn check_room(&self, newcomers: usize) -> Result<(), Failure> {
+        if self.rows.len() + newcomers > MAX_USERS {
+            return Err(Code::OverLimit.because(format!("a cluster has at most {MAX_USERS} users")));
+        }
+        Ok(())
     }
 
     fn edit(&mut self, id: UserId, edit: impl FnOnce(User) -> Result<User, Failure>) -> Result<(), Failure> {

@@ -32,7 +32,7 @@ fn need(call: &ClusterCall) -> Need<'_> {
     use ClusterCall::*;
     match call {
         ListRepositories | ListTopics { .. } | ListTrails { .. } => Need::User,
-        Init | Check { .. } | Drain { .. } | RemoveRepository { .. } => Need::ClusterAdmin,
+        Init | Check { .. } | Drain { .. } | RemoveRepository { .. } | Restore(_) => Need::ClusterAdmin,
         Security(SecurityCall::ListKeys { .. } | SecurityCall::Certificate) => Need::User,
         Found { .. }
         | Security(
@@ -146,6 +146,10 @@ pub(super) fn admit(
             }
         }
         Read(read) => admit_read(rights, read, is_listening)?,
+        Backup(_) => rights.need(Right::Admin, &[])?,
+        // A part sets the topic's state, its quota and grants included.
+        Restore(..) if rights.who.is_admin => {}
+        Restore(..) => return Err(rights.who.lacks("is not an admin of the cluster")),
         Hello(_) | Ping(_) | Publish(_) | Credit { .. } | Settle(_) | Rewind | Close | Abandon => {
             return Err(misplaced());
         }

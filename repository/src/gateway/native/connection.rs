@@ -184,7 +184,8 @@ impl Connection<'_> {
             (_, Hello(_) | Ping(_)) => Err(violation("Hello and Ping belong on channel 0")),
             (
                 _,
-                request @ (Cluster(_) | Topic(..) | Trail(..) | OpenPublisher(_) | Subscribe(_) | Read(_)),
+                request @ (Cluster(_) | Topic(..) | Trail(..) | OpenPublisher(_) | Subscribe(_) | Read(_)
+                | Backup(_) | Restore(..)),
             ) => self.open(channel, request).await,
             (_, Abandon) => {
                 self.channels.remove(&channel);

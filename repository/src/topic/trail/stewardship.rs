@@ -1,6 +1,6 @@
 //! The commands by which a leader looks after the trail itself. Each may be repeated, or come late.
 
-use restante_protocol::trail::{Fact, Hash, Origin, Settings, SignedCheckpoint, Voter};
+use restante_protocol::trail::{Fact, Hash, Origin, Parent, Settings, SignedCheckpoint, Voter};
 use restante_protocol::{Code, Failure, TopicSetting};
 use serde::{Deserialize, Serialize};
 
@@ -49,11 +49,34 @@ impl Topic {
         settings: &[TopicSetting],
         signers: &[Signer],
     ) {
-        let (origin, settings, rules) = (origin.clone(), Settings::of_topic(settings), self.rules);
+        self.begin_trail(actor, origin, None, Settings::of_topic(settings), signers);
+    }
+
+    /// Replaces the trail of an earlier generation, which ended as `parent` says.
+    pub(in crate::topic) fn continue_trail(
+        &mut self,
+        actor: &Actor,
+        origin: &Origin,
+        parent: Parent,
+        signers: &[Signer],
+    ) {
+        let settings = std::mem::take(&mut self.trail).settings;
+        self.begin_trail(actor, origin, Some(parent), settings, signers);
+    }
+
+    fn begin_trail(
+        &mut self,
+        actor: &Actor,
+        origin: &Origin,
+        parent: Option<Parent>,
+        settings: Settings,
+        signers: &[Signer],
+    ) {
+        let (origin, rules) = (origin.clone(), self.rules);
         (self.trail.origin, self.trail.settings) = (origin.clone(), settings.clone());
         self.trail.anchor.time = self.time;
         self.trail.voters = Roll { record: 0, signers: signers.to_vec() };
-        self.record(actor, Fact::Founded { origin, parent: None, rules, settings, voters: voters(signers) });
+        self.record(actor, Fact::Founded { origin, parent, rules, settings, voters: voters(signers) });
     }
 
     pub(in crate::topic) fn record_settings(&mut self, actor: &Actor, settings: &[TopicSetting]) {
@@ -111,12 +134,23 @@ impl Topic {
     }
 
     fn close(&mut self, actor: &Actor) {
+        // An heir has no trail yet, and a frozen topic's ends where its heir's begins.
+        let lives = !self.is_inheriting() && !self.is_frozen();
         if self.trail.closed.is_none() {
             self.trail.closed = Some(self.time);
             (self.trimmed, self.dropped_bytes) = (self.last_seq, self.stored_bytes);
             (self.publishers, self.ids, self.subscriptions, self.kept) = Default::default();
-            self.record(actor, Fact::TopicRemoved);
+            if lives {
+                self.record(actor, Fact::TopicRemoved);
+            }
         }
+    }
+}
+
+impl super::TrailState {
+    /// No record shows this, so a verifier still counts the former voters.
+    pub(in crate::topic) fn force_voters(&mut self, signers: &[Signer]) {
+        (self.voters.signers, self.proposed) = (signers.to_vec(), None);
     }
 }
 

@@ -1,0 +1,23 @@
+//! What a backup says about itself. Its parts are bytes that only repositories read.
+
+use serde::{Deserialize, Serialize};
+
+use crate::Name;
+use crate::trail::call::Head;
+
+/// A topic at the moment of its backup.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct BackupHead {
+    /// The trail at that moment. Its origin names the topic and its generation.
+    pub trail: Head,
+    /// The oldest event held, or `last_seq + 1` if there is none.
+    pub first_seq: u64,
+    pub last_seq: u64,
+    /// The size of the events held.
+    pub bytes: u64,
+    /// The voters that the topic wished for.
+    pub replicas: u32,
+    pub quota: Option<u64>,
+    /// The id and name of its owner.
+    pub owner: Option<(u64, Name)>,
+}

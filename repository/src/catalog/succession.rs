@@ -1,0 +1,126 @@
+//! New generations of topics: after a restore, and after the loss of the cluster's majority.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use restante_protocol::{Name, Role, Timestamp, TopicSetting};
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use super::{Bundle, CATALOG, Catalog, Founding, Outcome, Standing, TopicEntry, Wish, new_member};
+use crate::ids::RepositoryId;
+use crate::limits::RECOVERY_ID_GAP;
+
+/// A topic that waits for the parts of a backup.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Heir {
+    pub id: Uuid,
+    pub name: Name,
+    pub generation: u64,
+    pub time: Timestamp,
+    pub quota: Option<u64>,
+    pub wish: Wish,
+}
+
+/// Makes one repository the whole cluster. It is written into the survivor's log, never proposed.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Recovery {
+    pub survivor: RepositoryId,
+    pub time: Timestamp,
+    /// A topic that is not listed had the survivor as its only voter, and goes on.
+    pub fates: BTreeMap<Uuid, Fate>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Fate {
+    /// The survivor's member is frozen, and is copied into a new topic with this id.
+    Inherited(Uuid),
+    /// The topic was removed before, or is still being restored. The survivor alone keeps it.
+    Kept,
+    /// The survivor has no usable copy.
+    Lost,
+}
+
+impl Catalog {
+    pub(super) fn add_heir(&mut self, heir: Heir) -> Option<Outcome> {
+        let Heir { id, name, generation, time, quota, wish } = heir;
+        let settings = vec![TopicSetting::Quota(quota)];
+        self.add_topic(
+            id,
+            name,
+            generation,
+            Founding { time, settings, inherits: true, ..Founding::default() },
+            &wish,
+        )
+    }
+
+    pub(super) fn recover(&mut self, recovery: Recovery, changed: &mut BTreeSet<Uuid>) -> Option<Outcome> {
+        let Recovery { survivor, time, fates } = recovery;
+        // The lost majority may have given out ids that the survivor never heard of.
+        self.last_repository += RECOVERY_ID_GAP;
+        self.last_serial += RECOVERY_ID_GAP;
+        for (id, entry) in &mut self.repositories {
+            entry.standing = if *id == survivor { Standing::Active } else { Standing::Replaced };
+        }
+        self.shrink(CATALOG, survivor, None)?.settle();
+        changed.insert(CATALOG);
+        for id in self.topics.keys().copied().collect::<Vec<_>>() {
+            changed.insert(id);
+            let wish = alone(self.bundle(id)?, survivor);
+            match fates.get(&id) {
+                None => drop(self.shrink(id, survivor, None)),
+                // With no tombstone, whatever is left of its files stays.
+                Some(Fate::Lost) => {
+                    self.close_topic(id);
+                    self.topics.remove(&id);
+                }
+                Some(fate) => {
+                    let left = self.shrink(id, survivor, Some(1))?.settle();
+                    self.retire(left);
+                    if let Fate::Inherited(heir) = fate {
+                        changed.insert(*heir);
+                        self.succeed(id, *heir, time, &wish);
+                    }
+                }
+            }
+        }
+        Some(Outcome::Done)
+    }
+
+    fn shrink(&mut self, group: Uuid, survivor: RepositoryId, replicas: Option<u32>) -> Option<&mut Bundle> {
+        let (bundle, serial) = self.bundle_mut(group)?;
+        let wish = alone(bundle, survivor);
+        let wish = Wish { replicas: replicas.unwrap_or(wish.replicas), ..wish };
+        bundle.follow(&wish, |repository| new_member(serial, group, repository));
+        Some(bundle)
+    }
+
+    /// Passes a topic's name, owner and allowance to a new one.
+    fn succeed(&mut self, id: Uuid, heir: Uuid, time: Timestamp, wish: &Wish) -> Option<()> {
+        let mut bundle = Bundle::default();
+        bundle.follow(wish, |repository| new_member(&mut self.last_serial, heir, repository));
+        bundle.settle();
+        let founding =
+            Founding { founders: bundle.voters().collect(), time, inherits: true, ..Founding::default() };
+        let old = self.topics.get_mut(&id)?;
+        old.heir = Some(heir);
+        let mut tenancy = old.tenancy.clone();
+        old.tenancy.reservation = None;
+        tenancy.reservation.iter_mut().for_each(|reservation| reservation.serial = 0);
+        let (name, generation) = (old.name.clone(), old.generation + 1);
+        self.names.insert(name.clone(), heir);
+        let entry = TopicEntry { name, generation, founding, bundle, is_removed: false, heir: None, tenancy };
+        self.topics.insert(heir, entry);
+        Some(())
+    }
+
+    /// The frozen topics that have yet to be copied, each with its heir.
+    pub fn successions(&self) -> Vec<(Uuid, Uuid)> {
+        let frozen = self.topics.iter().filter(|(_, topic)| !topic.is_removed);
+        frozen.filter_map(|(id, topic)| Some((*id, topic.heir?))).collect()
+    }
+}
+
+/// The wish of `bundle`, with `survivor` as its only member for now.
+fn alone(bundle: &Bundle, survivor: RepositoryId) -> Wish {
+    Wish { seats: [(survivor, Role::Voter)].into(), leader: survivor, leader_chosen: false, ..bundle.wish() }
+}
