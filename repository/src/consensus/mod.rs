@@ -193,10 +193,6 @@ impl Group {
         self.me
     }
 
-    pub fn title(&self) -> &str {
-        &self.title
-    }
-
     pub fn replica(&self) -> &Arc<Replica> {
         &self.replica
     }

@@ -42,7 +42,7 @@ pub(crate) use grants::{Grants, Held, Principal};
 pub(crate) use heritage::Heritage;
 pub(crate) use retention::Losses;
 pub(crate) use signed::{Flaw, Hashed, sample, unsigned};
-pub(crate) use subscription::{Attempts, Subscription};
+pub(crate) use subscription::Subscription;
 pub(crate) use subscriptions::{check_seqs, no_subscription};
 pub(crate) use trail::{Leave, Recorded, Role, Signer, Stewardship, is_rationed};
 

@@ -54,7 +54,6 @@ struct State {
     last: Option<RecordId>,
     /// Every record below this index is durable.
     durable_end: u64,
-    appended_bytes: u64,
     cache: Cache,
     jobs: VecDeque<(Job, OnDurable)>,
     /// `None` while a worker has it.
@@ -87,8 +86,7 @@ impl Log {
         let store = dir.store.clone();
         let (files, votes) = blocking(&store.disk, move |_| recover::recover(dir)).await?;
         let saved = votes.saved().clone();
-        let (last, appended_bytes) =
-            files.active(|layout| (layout.last, layout.size)).unwrap_or((saved.purged, 0));
+        let last = files.active(|layout| layout.last).unwrap_or(saved.purged);
         let state = Mutex::new(State {
             vote: saved.vote,
             note: saved.note,
@@ -96,7 +94,6 @@ impl Log {
             purged: saved.purged,
             last,
             durable_end: after(last),
-            appended_bytes,
             cache: Cache::new(store),
             jobs: VecDeque::new(),
             writer: Some(Writer::new(votes, last)),
@@ -120,11 +117,6 @@ impl Log {
         self.0.state.lock().durable_end.checked_sub(1)
     }
 
-    /// A running count of appended bytes. It starts at the size of the last segment.
-    pub fn appended_bytes(&self) -> u64 {
-        self.0.state.lock().appended_bytes
-    }
-
     /// The last vote that is durable.
     pub fn vote(&self) -> Option<Vote> {
         self.0.state.lock().vote
@@ -144,7 +136,6 @@ impl Log {
         }
         if let Some(last) = records.last() {
             state.last = Some(last.id());
-            state.appended_bytes += records.iter().map(|record| record.size() as u64).sum::<u64>();
             state.cache.extend(&records);
             if std::mem::replace(&mut state.timer, Timer::Due) == Timer::Off {
                 self.0.runtime.spawn(keep_mark(Arc::downgrade(&self.0)));

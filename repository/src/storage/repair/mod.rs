@@ -11,7 +11,7 @@ mod salvage;
 
 use std::io;
 
-pub(crate) use self::mend::{Diagnosis, Stretch};
+pub(crate) use self::mend::Diagnosis;
 pub(crate) use self::offer::{Floor, Offer, Want};
 use super::disk::{Disk, expected};
 use super::segment;
