@@ -188,20 +188,24 @@ async fn a_topic_that_is_made_again_is_another_and_old_clients_are_told() {
     let old = restante_client::connect(&cluster.addresses()).await.unwrap().topic("orders").await.unwrap();
     let mut publisher = cluster.cli("pub orders --as till-7 --json").open_stdin().spawn();
     let mut subscriber = cluster.cli("sub orders --as billing").spawn();
-    publisher.feed("old\n");
+    publisher.feed("an old order\n");
     subscriber.wait_for_lines(1);
     cluster.kill("c");
     cluster.cli("topic rm orders --force").ok();
     cluster.cli("topic add orders").ok();
     cluster.restart("c");
 
-    assert_eq!(subscriber.wait().failed(1, "was removed").stdout, "old\n");
+    assert_eq!(subscriber.wait().failed(1, "was removed").stdout, "an old order\n");
     assert_eq!(old.publish("old").await.unwrap_err().kind(), ErrorKind::TopicGone);
     assert_eq!(old.replay().await.unwrap_err().kind(), ErrorKind::TopicGone);
     publisher.feed("old\n");
     publisher.wait().failed(1, "was removed");
 
     assert_eq!(cluster.cli("pub orders new --as till-7").object()["seq"], 1);
+    wait_until("the old events to go", || {
+        cluster.names().iter().all(|name| !cluster.has_on_disk(name, "an old order"))
+    });
+    cluster.cli(&format!("topic rm-trail {} --force", old.id())).ok();
     wait_until("the old copies to go", || {
         let is_old = |copy: &std::path::PathBuf| copy.to_string_lossy().contains(&old.id().to_string());
         !cluster.names().iter().flat_map(|name| cluster.copies(name)).any(|copy| is_old(&copy))

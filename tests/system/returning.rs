@@ -127,7 +127,8 @@ fn an_unloaded_topic_wakes_for_a_write_for_its_timer_and_for_a_returning_reposit
     assert_eq!(cluster.cli("pub written two").object()["seq"], 2);
     cluster.restart("c");
     wait_until("c to catch up", || cluster.has_on_disk("c", "while-c-was-away"));
-    let aged = format!("{:0999}", 100);
+    // Less than a segment of log is not worth a checkpoint, and may stay.
+    let aged = format!("{:0999}", 80);
     wait_until("old events to go", || cluster.names().iter().all(|name| !cluster.has_on_disk(name, &aged)));
     assert_eq!(cluster.topic_number("aging", "first_seq"), 101);
     assert_eq!(cluster.cli("replay written --via c").ok().stdout, "one\ntwo\n");

@@ -47,6 +47,8 @@ struct State {
     liveness: Liveness,
     /// Why the connection is over.
     ended: Option<String>,
+    /// The cluster's addresses, from a repository that is stopping.
+    farewell: Vec<(Name, String)>,
 }
 
 impl Connection {
@@ -58,6 +60,7 @@ impl Connection {
             last_channel: 0,
             liveness: Liveness::new(round_trip),
             ended: None,
+            farewell: Vec::new(),
         };
         let link = Arc::new(Link {
             state: Mutex::new(state),
@@ -77,6 +80,10 @@ impl Connection {
             link.end(cause);
         });
         connection
+    }
+
+    pub(super) fn take_farewell(&self) -> Vec<(Name, String)> {
+        std::mem::take(&mut self.link.state.lock().farewell)
     }
 
     pub fn is_alive(&self) -> bool {
@@ -211,6 +218,9 @@ impl Link {
         loop {
             match numbering.decode::<(wire::Channel, Response)>(&mut buffer) {
                 Ok(Some((0, Response::Failed(failure)))) | Err(failure) => return failure.message,
+                Ok(Some((0, Response::Welcome(welcome)))) => {
+                    self.state.lock().farewell = welcome.repositories
+                }
                 Ok(Some((channel, response))) => self.dispatch(channel, response),
                 Ok(None) => {
                     if buffer.capacity() < READ_BYTES / 4 {

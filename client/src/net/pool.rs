@@ -206,6 +206,7 @@ impl Pool {
         if let Some(connection) = endpoint.live() {
             return Some(connection.clone());
         }
+        endpoint.connection.iter().for_each(|ended| state.directory.advertise_all(&ended.take_farewell()));
         if !is_held_back && endpoint.dialling_since.is_none() && endpoint.not_before <= Some(now) {
             endpoint.dialling_since = Some(now);
             let (pool, connector, tls) = (Arc::downgrade(self), self.connector.clone(), self.tls.clone());

@@ -123,6 +123,7 @@ fn holdings(member: &Member) -> Holdings {
         let settings = topic.settings();
         let is_trimmed = settings.max_age.is_some() || settings.max_bytes.is_some() || settings.until_acked;
         Holdings {
+            is_closed: topic.trail().closed().is_some(),
             first_seq: topic.first_seq(),
             bytes: topic.bytes(),
             is_trimmed: is_trimmed && !topic.is_frozen(),

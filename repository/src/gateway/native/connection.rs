@@ -52,6 +52,7 @@ pub(super) async fn run(
         hello: Hello::default(),
         responses: responses.clone(),
         pongs,
+        is_welcome: false,
         last_ping: None,
         channels: BTreeMap::new(),
         tasks: JoinSet::new(),
@@ -63,9 +64,14 @@ pub(super) async fn run(
         () = server.trust.until(|trust| trust.caller(proof) != Ok(caller)) => None,
         end = connection.read(&mut frames, proof) => Some(end),
     };
+    let says_farewell = stop.is_cancelled() && connection.is_welcome;
     drop(connection);
 
     let closing = async {
+        if says_farewell {
+            // The others may have moved since this client last heard of them.
+            let _ = responses.send(Response::Welcome(server.backend.welcome())).await;
+        }
         if let Some(Err(End::Bad(failure))) = end {
             tracing::debug!("closing a client's connection: {failure}");
             let _ = responses.send(Response::Failed(failure)).await;
@@ -82,6 +88,7 @@ struct Connection<'a> {
     caller: Caller,
     probation: Option<Probation>,
     hello: Hello,
+    is_welcome: bool,
     responses: Responses,
     pongs: mpsc::Sender<u64>,
     last_ping: Option<u64>,
@@ -113,6 +120,7 @@ impl Connection<'_> {
         self.hello = self.server.backend.sign_in(self.caller, hello).await.map_err(End::Bad)?;
         self.review()?;
         let _ = self.responses.send(Response::Welcome(self.server.backend.welcome())).await;
+        self.is_welcome = true;
         loop {
             let frame = self.next(frames).await?;
             if self.probation.is_some() || frame.channel == 0 {

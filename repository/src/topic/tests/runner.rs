@@ -16,6 +16,7 @@ use uuid::Uuid;
 
 use crate::ids::RepositoryId;
 use crate::limits::MAX_KEPT_BYTES;
+use crate::topic::subscription::Attempts;
 use crate::topic::*;
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;

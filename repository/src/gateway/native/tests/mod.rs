@@ -27,7 +27,7 @@ use super::*;
 use crate::delivery::channel::Channel;
 use crate::host::{BoxStream, Listener, Network};
 use crate::limits::{HANDSHAKE_TIME, INTAKE_BYTES, KIB, RELAY_SILENCE};
-use crate::trust::{Caller, Proof, Trust};
+use crate::trust::{Caller, Proof};
 
 const CLUSTER: Option<Uuid> = Some(Uuid::from_u128(1));
 const LONG: Duration = Duration::from_secs(600);
