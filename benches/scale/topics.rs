@@ -29,9 +29,9 @@ pub async fn run() {
         most_memory(&mut cluster)
     );
 
-    for minute in ["the first idle minute, in which they unload", "the second idle minute"] {
+    for minute in ["the minute in which sessions end and topics unload", "the idle minute after that"] {
         let cpu = cpu_during(&mut cluster, sleep(IDLE)).await;
-        println!("  {minute}: {cpu:.1}% of a core in all, then {:.0} MB", most_memory(&mut cluster));
+        println!("  {minute}: {cpu:.1}% of a core in all, then {:.1} MB", most_memory(&mut cluster));
     }
 
     let trickles =

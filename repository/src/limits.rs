@@ -11,6 +11,8 @@ pub(crate) const MIB: usize = 1024 * KIB;
 pub(crate) const MAX_RECORD_BYTES: usize = 8 * MIB;
 /// Bytes in the note of a vote file. It shares a page with the vote.
 pub(crate) const MAX_NOTE_BYTES: usize = 2 * KIB;
+/// The beat on which groups do their chores. Waking a thread costs more than most chores do.
+pub(crate) const CHORE_TICK: Duration = Duration::from_millis(100);
 /// How far the high-water mark trails the log. Damage to newer writes can pass for a torn tail.
 pub(crate) const MARK_INTERVAL: std::time::Duration = std::time::Duration::from_millis(900);
 /// Rows in a full segment's table. A random read wastes up to this fraction of the segment.
@@ -211,6 +213,10 @@ pub(crate) const LEAST_TRAIL_AGE: Duration = Duration::from_secs(24 * 60 * 60);
 pub(crate) const PRUNINGS_PER_AGE: u32 = 8;
 /// How often a busy topic's leader logs the trail's size and root. It costs a round of signatures.
 pub(crate) const ANCHOR_INTERVAL: Duration = Duration::from_secs(10);
+/// The new records that make a topic busy. For fewer, an anchor would cost about as much as they did.
+pub(crate) const BUSY_ANCHOR_RECORDS: u64 = 100;
+/// How often any other topic's leader does.
+pub(crate) const QUIET_ANCHOR_INTERVAL: Duration = Duration::from_secs(600);
 /// How long a checkpoint that a majority has signed waits for the other voters that are up.
 pub(crate) const LATE_SIGNATURE_WAIT: Duration = Duration::from_millis(500);
 /// How long the removal of a topic waits for its trail to record it. That follows later otherwise.

@@ -252,6 +252,41 @@ fn access_requests() -> impl Iterator<Item = Request> {
         .chain(of_topics.map(|call| Request::Topic(topic(), TopicCall::Access(call))))
 }
 
+fn backup_requests() -> impl Iterator<Item = Request> {
+    use restante_protocol::call::RestoreCall::*;
+    let (id, owner) = (Uuid::from_u128(7), Some((5, name("alice"))));
+    let calls = [
+        AddTopic {
+            name: name("orders"),
+            id,
+            generation: 2,
+            replicas: Some(3),
+            on: Vec::new(),
+            quota: None,
+            owner,
+        },
+        ListUsers { after: Some(name("alice")) },
+        AddUsers { rows: vec![vec![1, 2]] },
+    ];
+    let calls = calls.map(|call| Request::Cluster(ClusterCall::Restore(call)));
+    [Request::Backup(topic()), Request::Restore(topic(), "part".into())].into_iter().chain(calls)
+}
+
+fn backup_responses() -> [Response; 3] {
+    let TrailReply::Head(trail) = trail_replies().remove(0) else { panic!("the head comes first") };
+    let head = restante_protocol::backup::BackupHead {
+        trail,
+        first_seq: 2,
+        last_seq: 9,
+        bytes: 80,
+        replicas: 3,
+        quota: Some(99),
+        owner: None,
+    };
+    let rows = Reply::Rows(vec![(name("alice"), vec![1, 2])]);
+    [Response::BackingUp(Box::new(head)), Response::Part("part".into()), Response::Reply(rows)]
+}
+
 pub fn requests() -> Vec<Request> {
     let subscribe = Subscribe {
         topic: topic(),
@@ -291,6 +326,7 @@ pub fn requests() -> Vec<Request> {
     requests.extend(topic_calls().into_iter().map(|call| Request::Topic(topic(), call)));
     requests.extend(trail_calls().into_iter().map(|call| Request::Trail(topic(), call)));
     requests.extend(access_requests());
+    requests.extend(backup_requests());
     requests
 }
 
@@ -380,5 +416,6 @@ pub fn responses() -> Vec<Response> {
     responses.extend(replies().into_iter().map(Response::Reply));
     responses.extend(failures().map(Response::Failed));
     responses.extend(trail_replies().into_iter().map(|reply| Response::Trail(Box::new(reply))));
+    responses.extend(backup_responses());
     responses
 }

@@ -55,6 +55,7 @@ fn topic_facts() -> Vec<Fact> {
         Fact::Settings { settings },
         Fact::Granted { to: "@trucks".into(), rights: rights.clone(), subjects: subjects.clone() },
         Fact::Revoked { from: "alice".into(), rights, subjects: Vec::new() },
+        Fact::Assigned { publisher: None, subscription: Some(name("billing")), to: name("alice") },
         Fact::Keys { holder: name("alice"), keys: vec![secret("alice").public()] },
         Fact::Replay { seqs: seqs(), subjects, repository: Some(name("a")) },
         Fact::Trimmed { seqs: seqs(), reason: TrimReason::Acked },

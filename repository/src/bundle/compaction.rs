@@ -16,8 +16,6 @@ pub(super) struct Holdings {
     /// Bytes of events. It is 0 when the whole log could go.
     pub bytes: u64,
     pub is_trimmed: bool,
-    /// The topic is removed, so even a short log must go.
-    pub is_closed: bool,
 }
 
 pub(super) struct Compaction {
@@ -36,8 +34,10 @@ impl Compaction {
     fn wants_boundary(&mut self, usage: Usage, holdings: Holdings) -> bool {
         let at_rest = std::mem::replace(&mut self.last_total, usage.total) == usage.total;
         let least = MIN_CHECKPOINT_SPACING.min(self.segment_bytes);
-        let worthwhile = if holdings.is_closed { 1 } else { least.max(2 * usage.checkpoint_size) };
-        if at_rest && holdings.bytes == 0 && usage.total.saturating_sub(self.emptied_at) >= worthwhile {
+        if at_rest
+            && holdings.bytes == 0
+            && usage.total.saturating_sub(self.emptied_at) >= least.max(2 * usage.checkpoint_size)
+        {
             self.emptied_at = usage.total;
             return true;
         }
@@ -79,7 +79,7 @@ mod tests {
     fn wants(since: u64, checkpoint_size: u64, bytes: u64, is_trimmed: bool) -> bool {
         let usage = Usage { total: since, checkpoint_size, ..Usage::default() };
         Compaction::new(32 * MIB, Usage::default())
-            .wants_boundary(usage, Holdings { first_seq: 1, bytes, is_trimmed, is_closed: false })
+            .wants_boundary(usage, Holdings { first_seq: 1, bytes, is_trimmed })
     }
 
     #[test]
@@ -95,7 +95,7 @@ mod tests {
     fn a_topic_that_is_emptied_gets_one_boundary_at_rest() {
         let mut compaction = Compaction::new(32 * MIB, Usage::default());
         let usage = Usage { total: 9 * MIB, at_boundary: 9 * MIB, ..Usage::default() };
-        let empty = Holdings { first_seq: 9, bytes: 0, is_trimmed: true, is_closed: false };
+        let empty = Holdings { first_seq: 9, bytes: 0, is_trimmed: true };
         assert_eq!([(); 3].map(|()| compaction.wants_boundary(usage, empty)), [false, true, false]);
     }
 }

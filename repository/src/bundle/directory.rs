@@ -217,9 +217,7 @@ impl Directory {
                 Some(Fault::Crashed) => self.group.restart(Duration::ZERO).await,
                 None => self.group.fit_lease_to_links().await,
             }
-            compaction
-                .run(&self.group, Holdings { first_seq: 1, bytes: 0, is_trimmed: true, is_closed: false })
-                .await?;
+            compaction.run(&self.group, Holdings { first_seq: 1, bytes: 0, is_trimmed: true }).await?;
             self.save_note().await?;
             tokio::select! {
                 biased;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use restante_protocol::{Failure, Timestamp};
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, timeout};
 
 use super::compaction::{Compaction, Holdings};
 use super::note::Note;
@@ -25,7 +25,7 @@ pub(super) async fn run(shelf: Arc<Shelf>, member: Arc<Member>) {
         (group.replica().applied(), group.view(), member.sessions.changes());
     loop {
         upkeep.compaction.watch(group, holdings(&member));
-        sleep(UPKEEP_INTERVAL).await;
+        shelf.data.until_tick(UPKEEP_INTERVAL).await;
         let was_busy = applied.has_changed().unwrap_or(false);
         applied.mark_unchanged();
         let due = match Box::pin(upkeep.round(&member)).await {
@@ -123,7 +123,6 @@ fn holdings(member: &Member) -> Holdings {
         let settings = topic.settings();
         let is_trimmed = settings.max_age.is_some() || settings.max_bytes.is_some() || settings.until_acked;
         Holdings {
-            is_closed: topic.trail().closed().is_some(),
             first_seq: topic.first_seq(),
             bytes: topic.bytes(),
             is_trimmed: is_trimmed && !topic.is_frozen(),

@@ -7,6 +7,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
+use std::time::Duration;
 
 use bytes::Bytes;
 use parking_lot::Mutex;
@@ -17,6 +18,7 @@ use super::disk::{Disk, blocking, damage, is_damage, parent, read_whole};
 use super::envelope::{self, IDENTITY, KEYS, Kind, TRUST};
 use super::group::{CATALOG, Founding, Group, GroupDir, TOPICS};
 use super::space::{Room, Space};
+use crate::limits::CHORE_TICK;
 
 const FORMAT: u64 = 1;
 const FORMAT_PREFIX: &str = "restante data format ";
@@ -52,9 +54,16 @@ pub(super) struct Store {
     own_files: Mutex<()>,
     salts: Mutex<fastrand::Rng>,
     temporaries: AtomicU64,
+    opened: tokio::time::Instant,
 }
 
 impl Store {
+    /// Sleeps up to a [`CHORE_TICK`] less than `time`, so that the chores of many groups wake together.
+    pub fn until_tick(&self, time: Duration) -> tokio::time::Sleep {
+        let past_tick = (self.opened.elapsed() + time).as_micros() % CHORE_TICK.as_micros();
+        tokio::time::sleep(time.saturating_sub(Duration::from_micros(past_tick as u64)))
+    }
+
     pub fn new_salt(&self) -> u32 {
         self.salts.lock().u32(..)
     }
@@ -125,6 +134,7 @@ impl DataDir {
             own_files: Mutex::new(()),
             salts: Mutex::new(fastrand::Rng::with_seed(seed)),
             temporaries: AtomicU64::new(0),
+            opened: tokio::time::Instant::now(),
         });
         let path = path.to_owned();
         blocking(&disk, move |disk| {
@@ -138,6 +148,11 @@ impl DataDir {
             Ok(Self { path, store, lock })
         })
         .await
+    }
+
+    /// See [`Store::until_tick`].
+    pub fn until_tick(&self, time: Duration) -> tokio::time::Sleep {
+        self.store.until_tick(time)
     }
 
     pub fn path(&self) -> &Path {

@@ -9,7 +9,9 @@ use restante_protocol::{Code, Failure, Timestamp};
 use tokio::time::timeout;
 
 use crate::bundle::Member;
-use crate::limits::{ANCHOR_INTERVAL, BRIEF_BARRIER, LATE_SIGNATURE_WAIT};
+use crate::limits::{
+    ANCHOR_INTERVAL, BRIEF_BARRIER, BUSY_ANCHOR_RECORDS, LATE_SIGNATURE_WAIT, QUIET_ANCHOR_INTERVAL,
+};
 use crate::topic::{Actor, Command, Signer, Stewardship, Topic};
 
 /// What stands between the trail and its bundle's wish.
@@ -99,7 +101,9 @@ impl Member {
     async fn anchor(&self) {
         let is_due = |topic: &Topic| {
             let anchor = topic.trail().anchor();
-            anchor.size < topic.trail().size() && topic.time().since(anchor.time) >= ANCHOR_INTERVAL
+            let news = topic.trail().size().saturating_sub(anchor.size);
+            let interval = if news >= BUSY_ANCHOR_RECORDS { ANCHOR_INTERVAL } else { QUIET_ANCHOR_INTERVAL };
+            news > 0 && topic.time().since(anchor.time) >= interval
         };
         if !self.state(is_due) {
             return;

@@ -288,8 +288,8 @@ fn within(records: impl Iterator<Item = Record>, max_bytes: usize) -> impl Itera
 
 /// Advances the high-water mark while records flow. When they stop, it frees the cache and ends.
 async fn keep_mark(shared: Weak<Shared>) {
-    loop {
-        tokio::time::sleep(MARK_INTERVAL).await;
+    while let Some(pause) = shared.upgrade().map(|log| log.files.store().until_tick(MARK_INTERVAL)) {
+        pause.await;
         let Some(log) = shared.upgrade().map(Log) else { return };
         let mut state = log.0.state.lock();
         if std::mem::replace(&mut state.timer, Timer::Quiet) == Timer::Quiet && state.writer.is_some() {
