@@ -387,7 +387,9 @@ async fn a_stop_writes_what_is_queued_and_waits_for_no_stuck_channel() {
     sleep(Duration::from_millis(1)).await;
     running.stop.cancel();
     running.listening.await.unwrap();
-    assert_eq!((client.next().await, client.next().await), (Some((2, Response::Settled { id: 1 })), None));
+    assert_eq!(client.next().await, Some((2, Response::Settled { id: 1 })));
+    assert!(matches!(client.next().await, Some((0, Response::Welcome(_)))));
+    assert_eq!(client.next().await, None);
     assert_eq!(running.ended.recv().await, Some((false, vec![1])));
     assert!(pipes.connect("a").await.is_err());
 }
