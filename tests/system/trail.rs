@@ -188,14 +188,16 @@ fn a_pruned_trail_verifies_also_on_a_member_that_never_had_its_start() {
 fn a_member_whose_trail_is_damaged_or_lost_is_rebuilt() {
     let mut cluster = with_history(3, "--max-bytes 50KB");
     publish_until_purged(&cluster, &["a", "b", "c"]);
-    for (name, suffix) in [("b", "/trail"), ("c", ".rows")] {
+    for (name, suffixes) in [("a", &["/trail"][..]), ("b", &["/trail", "/trail.copy"]), ("c", &[".rows"])] {
         cluster.stop(name);
-        cluster.files(name, suffix).iter().for_each(|file| std::fs::remove_file(file).unwrap());
+        let lost: Vec<_> = suffixes.iter().flat_map(|suffix| cluster.files(name, suffix)).collect();
+        assert!(lost.len() >= suffixes.len());
+        lost.iter().for_each(|file| std::fs::remove_file(file).unwrap());
         let damaged = cluster.copies(name);
         cluster.restart(name);
-        wait_until("a new member", || {
+        wait_until("the files to be back, or a new member", || {
             cluster.cli("audit checkpoint orders").run();
-            !cluster.copies(name).contains(&damaged[0])
+            lost.iter().all(|file| file.exists()) || !cluster.copies(name).contains(&damaged[0])
         });
         cluster.wait_until_equal("orders");
         wait_until_all_sign(&cluster);
