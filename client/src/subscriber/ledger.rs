@@ -82,10 +82,13 @@ impl Ledger {
         self.unsent_taken.remove(seq..seq + 1);
     }
 
-    /// Takes the first part of a gap that the program has heard nothing of.
+    /// Takes the first part of a gap that the program has neither acknowledged nor been told of.
     pub fn take_gap(&mut self, gap: Range<u64>) -> Option<Range<u64>> {
-        let mut known = self.unconfirmed();
-        known.extend(self.absent.iter().cloned());
+        self.fold();
+        // An event that is held or NAKed comes as a gap only if it was dropped before its redelivery.
+        let acks =
+            self.in_flight.iter().flat_map(|flight| &flight.settle.acks).chain(self.unsent_acks.iter());
+        let known: RangeSet<u64> = acks.chain(self.absent.iter()).cloned().collect();
         let part = known.gaps(&gap).next()?;
         self.held.insert(part.clone());
         self.absent.insert(part.clone());
@@ -342,5 +345,15 @@ mod tests {
             provenance: true,
         };
         frame::encode(&(1u32, Request::Subscribe(Box::new(subscribe))), &mut Vec::new()).unwrap();
+    }
+
+    #[test]
+    fn an_event_that_is_dropped_before_its_redelivery_is_reported_once() {
+        let mut ledger = Ledger::default();
+        (1..=3).for_each(|seq| ledger.take(seq));
+        assert!(ledger.nak(2, None));
+        ledger.ack(3..4);
+        assert_eq!(ledger.take_gap(1..4), Some(1..3));
+        assert_eq!(ledger.take_gap(1..4), None);
     }
 }
