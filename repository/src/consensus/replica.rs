@@ -287,6 +287,14 @@ impl Replica {
         if boundary {
             self.log.roll();
         }
+        // Those that apply took while the last ones were being written could not follow this one.
+        let is_earlier = |it: &mut Checkpoint| it.boundary_bytes < position.log_bytes;
+        let earlier: Vec<_> = self.boundaries.lock().waiting.extract_if(.., is_earlier).collect();
+        for checkpoint in earlier {
+            if checkpoint.boundary_bytes > self.usage().at_checkpoint {
+                self.write(checkpoints, checkpoint, true).await?;
+            }
+        }
         let boundary_bytes = if boundary { position.log_bytes } else { self.usage().at_boundary };
         self.write(
             checkpoints,
